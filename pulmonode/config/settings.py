@@ -3,71 +3,26 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from pydantic import Field, IPvAnyAddress, IPvAnyNetwork, model_validator
+from pydantic import Field, model_validator
 
+from pulmonode.config.analysis import AnalysisSettings
+from pulmonode.config.destinations import DeliverySettings, Destination
+from pulmonode.config.listener import ListenerSettings, Sender
 from pulmonode.config.objects import DEFAULT_OPTIONS, ObjectOptions
 from pulmonode.config.paths import Location
 from pulmonode.config.profile import load_profile
+from pulmonode.config.retention import RetentionSettings
 from pulmonode.config.rules import Rule
 from pulmonode.config.schema import read_yaml, validate
 from pulmonode.config.scores import ClinicalSettings, Models, Scoring
-from pulmonode.config.values import AETitle, Port, Positive, ProfileName, Text, Values
+from pulmonode.config.series import SeriesSettings
+from pulmonode.config.values import ProfileName, Text, Values
 from pulmonode.errors import SettingsError
 
 if TYPE_CHECKING:
     from pulmonode.config.profile import Profile
 
 TEMPLATE = Path(__file__).with_name("template.yaml")
-
-
-class ListenerSettings(Values):
-    ae_title: AETitle = "PULMONODE"
-    port: Port = 11112
-    host: IPvAnyAddress | None = None
-    """The address to listen on. Left out, it is loopback until `senders` are listed, and then all."""
-    max_associations: int = Field(default=64, ge=1, le=500)
-
-
-class Sender(Values):
-    ae_title: AETitle
-    host: IPvAnyNetwork | None = None
-    """The address or network that it must call from."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_title(cls, value: object) -> object:
-        return {"ae_title": value} if isinstance(value, str | int) else value
-
-
-class Destination(ObjectOptions):
-    ae_title: AETitle
-    host: Text
-    port: Port
-
-
-class SeriesSettings(Values):
-    quiet_seconds: Positive = 20
-    """How long a study must be quiet before its series are taken."""
-    patience_seconds: Positive | None = None
-    """The same, for a series that looks unfinished. Left out, it is ten times `quiet_seconds`."""
-
-    @property
-    def longest_wait_seconds(self) -> float:
-        return max(self.quiet_seconds, self.patience_seconds or 10 * self.quiet_seconds)
-
-
-class AnalysisSettings(Values):
-    time_limit_seconds: Positive = 900
-    memory_limit_gb: Positive = 8
-    tries: int = Field(default=3, ge=1)
-    """How often a series may crash the analysis, or pass a limit, before its job fails."""
-
-
-class DeliverySettings(Values):
-    first_retry_seconds: Positive = 2
-    longest_retry_seconds: Positive = 60
-    timeout_seconds: Positive = 120
-    """How long a destination may take to store one object."""
 
 
 class Settings(Values):
@@ -83,6 +38,9 @@ class Settings(Values):
     series: SeriesSettings = SeriesSettings()
     analysis: AnalysisSettings = AnalysisSettings()
     delivery: DeliverySettings = DeliverySettings()
+    retention: RetentionSettings = RetentionSettings()
+    trial: bool = False
+    """Hold every result for review. Nothing is sent until `pulmonode jobs release` lets it go."""
 
     @model_validator(mode="before")
     @classmethod

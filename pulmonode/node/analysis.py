@@ -15,9 +15,8 @@ from pulmonode.node.analyst import Analyst
 from pulmonode.node.data_folder import DataFolder
 from pulmonode.node.database import Database
 from pulmonode.node.delivery import plan_deliveries
-from pulmonode.node.earlier import patients_history, studys_results
 from pulmonode.node.messages import Finished, NoticeRequest, Request, Step, Stopped
-from pulmonode.node.spool import Spool
+from pulmonode.node.request import request_for
 from pulmonode.node.tables import Job, JobState, Stage, StoredObject
 from pulmonode.progress import Progress
 
@@ -33,7 +32,6 @@ class Analysis:
     def __init__(self, settings: Settings, database: Database, analyst: Analyst, progress: Progress) -> None:
         self._settings, self._database, self._analyst, self._progress = settings, database, analyst, progress
         self._data = DataFolder(settings.data_dir)
-        self._spool = Spool(self._data)
         self._recent: OrderedDict[str, Finished] = OrderedDict()
         profiles = settings.load_profiles()
         self._clinical_tables = [profile.clinical.table for profile in profiles if profile.clinical]
@@ -46,14 +44,8 @@ class Analysis:
             job.move(JobState.ANALYSING, f"{job.images} images under the profile {job.profile}.")
         with self._database.reading() as session:
             job = session.get_one(Job, job_id)
-            history = patients_history(session, job, self._spool)
-            request = Request(
-                files=[self._spool.folder(job.series_uid) / name for name in job.files],
-                out=self._data.scratch / workflow_id / "result",
-                profile=str(job.profile),
-                earlier=[self._data.results / uid for uid in (*studys_results(session, job), *history)],
-                wanted=[self._settings.options_of(name) for name in job.destinations],
-            )
+            out = self._data.scratch / workflow_id / "result"
+            request, history = request_for(session, job, self._settings, out)
             is_last_try = job.failures + 1 >= self._settings.analysis.tries
             may_tell = notices.is_due(session, job, self._settings)
         outcome, stages = self._recall_or_run(request)

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 import psutil
 
-from pulmonode.config.settings import AnalysisSettings
+from pulmonode.config.analysis import AnalysisSettings
 from pulmonode.errors import SettingsError
 from pulmonode.node.messages import REPLY, Finished, NoticeRequest, Reply, Request, Start, Step, Stopped
 

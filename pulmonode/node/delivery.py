@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
-from pulmonode.config.settings import DeliverySettings, Settings
+from pulmonode.config.destinations import DeliverySettings
+from pulmonode.config.settings import Settings
 from pulmonode.errors import TryLater
 from pulmonode.node.data_folder import DataFolder
 from pulmonode.node.database import Database

@@ -15,7 +15,8 @@ from pynetdicom import AE, AllStoragePresentationContexts, evt
 from pynetdicom.events import Event
 from sqlalchemy import select
 
-from pulmonode.config.settings import Destination, Settings
+from pulmonode.config.destinations import Destination
+from pulmonode.config.settings import Settings
 from pulmonode.dicom_io.errors import unfit_if_damaged
 from pulmonode.errors import TryLater, UnfitInput
 from pulmonode.node import protocol, sockets

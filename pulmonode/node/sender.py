@@ -12,7 +12,8 @@ from pynetdicom.association import Association
 from pynetdicom.events import Event
 from pynetdicom.status import STORAGE_SERVICE_CLASS_STATUS, code_to_category
 
-from pulmonode.config.settings import Destination, Settings
+from pulmonode.config.destinations import Destination
+from pulmonode.config.settings import Settings
 from pulmonode.errors import TryLater
 from pulmonode.node import sockets
 from pulmonode.node.protocol import (

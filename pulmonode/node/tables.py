@@ -16,6 +16,7 @@ class JobState(StrEnum):
     QUEUED = "queued"
     ANALYSING = "analysing"
     WAITING = "waiting"
+    HELD = "held"
     DELIVERING = "delivering"
     DELIVERED = "delivered"
     SKIPPED = "skipped"
@@ -101,6 +102,10 @@ class Job(Work):
     changed_at: Mapped[float]
     images: Mapped[int] = mapped_column(default=0)
     profile: Mapped[str | None]
+    priority: Mapped[int] = mapped_column(default=0)
+    """Higher goes first."""
+    superseded_by: Mapped[int | None]
+    """The job whose result takes the place of this one's."""
     destinations: Mapped[list[str]] = mapped_column(default=list)
     result_uid: Mapped[str | None] = mapped_column(index=True)
     notice_uid: Mapped[str | None]

@@ -8,8 +8,9 @@ import pydicom
 import pytest
 from pynetdicom import AE, ALL_TRANSFER_SYNTAXES, build_context
 
+from pulmonode.config.listener import ListenerSettings
 from pulmonode.config.objects import KINDS, ObjectOptions
-from pulmonode.config.settings import ListenerSettings, Settings
+from pulmonode.config.settings import Settings
 from pulmonode.dicom_io.concepts import MEANINGS, PRIVATE_SCHEME
 from pulmonode.dicom_io.identity import CT_SOP_CLASSES
 from pulmonode.dicom_io.results import write_not_analysed, write_result

@@ -4,8 +4,8 @@ from contextlib import contextmanager
 
 import pytest
 
+from pulmonode.config.analysis import AnalysisSettings
 from pulmonode.config.scores import Scoring
-from pulmonode.config.settings import AnalysisSettings
 from pulmonode.node.analyst import Analyst
 from pulmonode.node.messages import Request, Start
 

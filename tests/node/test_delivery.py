@@ -7,7 +7,8 @@ import pytest
 from pydicom import Dataset, uid
 from pydicom.dataset import FileMetaDataset
 
-from pulmonode.config.settings import DeliverySettings, Settings
+from pulmonode.config.destinations import DeliverySettings
+from pulmonode.config.settings import Settings
 from pulmonode.node.data_folder import DataFolder
 from pulmonode.node.database import Database
 from pulmonode.node.delivery import MAX_REFUSALS, Courier, fail_orphans, plan_deliveries, retry_seconds
