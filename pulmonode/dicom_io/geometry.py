@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from pulmonode.dicom_io.errors import IncompleteSeries
 from pulmonode.dicom_io.headers import Vector
+from pulmonode.dicom_io.limits import MAX_VOXELS
 from pulmonode.errors import UnfitInput
 from pulmonode.volume import Spacing
 
-MAX_VOXELS = 2**31
 MAX_STEP_MM = 15
 MAX_OBLIQUE_DEGREES = 35
 # Positions are rounded, at worst to 0.1 mm, so steps and places within this share of a step are equal.

@@ -9,12 +9,12 @@ from pydicom.dataset import Dataset
 
 from pulmonode.dicom_io.headers import frame_count, number, text
 from pulmonode.dicom_io.identity import CT_SOP_CLASSES, is_own_result, is_uid
+from pulmonode.dicom_io.limits import MAX_SLICES
 from pulmonode.dicom_io.pixels import is_lossy
 from pulmonode.dicom_io.slices import Slice, read_slice
 from pulmonode.errors import NothingToAnalyse, UnfitInput
 
 MIN_SLICES = 3
-MAX_SLICES = 10_000
 MAX_GEOMETRIES = 500
 SAME_POSITION_MM = 0.02
 

@@ -17,8 +17,9 @@ from pulmonode.dicom_io.errors import hushed, unfit_if_damaged
 from pulmonode.dicom_io.geometry import Stack
 from pulmonode.dicom_io.headers import is_dicom, read_file, text
 from pulmonode.dicom_io.identity import CT_SOP_CLASSES, derive_uid, is_uid
+from pulmonode.dicom_io.limits import MAX_SLICES
 from pulmonode.dicom_io.pixels import is_lossy
-from pulmonode.dicom_io.selection import MAX_SLICES, choose_slices
+from pulmonode.dicom_io.selection import choose_slices
 from pulmonode.dicom_io.slices import AIR_HU, Slice, require_air
 from pulmonode.errors import NothingToAnalyse, SettingsError, UnfitInput
 from pulmonode.progress import Progress, quiet

@@ -9,12 +9,12 @@ from pydicom.dataset import Dataset
 
 from pulmonode.dicom_io.errors import unfit_if_damaged
 from pulmonode.dicom_io.headers import Vector, frame_plane, functional_group, number, text, values
+from pulmonode.dicom_io.limits import MAX_MATRIX
 from pulmonode.dicom_io.pixels import decode_frame
 from pulmonode.errors import NothingToAnalyse, UnfitInput
 
 AIR_HU = -1024
 MAX_TISSUE_HU = 3071
-MAX_MATRIX = 4096
 
 # Image types of PS3.3 C.8.2.1.1.1 and C.8.16.1, and makers' own, whose values are not a slice's attenuation.
 _NOT_ATTENUATION = re.compile(
