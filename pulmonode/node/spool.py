@@ -4,6 +4,7 @@ Folders are named by a hash of the series UID and files by a hash of their conte
 text reaches a path, a repeat takes no room, and different content is never overwritten.
 """
 
+import errno
 import hashlib
 import os
 import uuid
@@ -12,9 +13,22 @@ from pathlib import Path
 from pulmonode.dicom_io.disk import sync
 from pulmonode.node.data_folder import DataFolder
 
+RESERVED_SHARE = 0.2
+MAX_RESERVED_BYTES, MAX_RESERVED_INODES = 2 << 30, 10_000
+
 
 def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
+
+
+def require_room(folder: Path, size: int) -> None:
+    """Images never take the last of a disk, which results and the job table need for work to drain."""
+    disk = os.statvfs(folder)
+    reserved_bytes = min(RESERVED_SHARE * disk.f_blocks * disk.f_frsize, MAX_RESERVED_BYTES)
+    # A file system without a fixed number of inodes reports none at all.
+    reserved_inodes = min(RESERVED_SHARE * disk.f_files, MAX_RESERVED_INODES)
+    if disk.f_bavail * disk.f_frsize - size < reserved_bytes or disk.f_favail < reserved_inodes:
+        raise OSError(errno.ENOSPC, "The disk is nearly full")
 
 
 class Spool:
@@ -25,6 +39,7 @@ class Spool:
         return self._data.spool / _digest(series_uid.encode())
 
     def prepare(self, series_uid: str) -> None:
+        require_room(self._data.spool, 0)
         self.folder(series_uid).mkdir(exist_ok=True)
         sync(self._data.spool)
 
@@ -32,6 +47,7 @@ class Spool:
         """Put one instance in a prepared folder. When this returns, it survives a power cut."""
         path = self.folder(series_uid) / f"{_digest(dataset)}.dcm"
         if not path.exists():
+            require_room(self._data.spool, len(dataset))
             draft = self._data.scratch / uuid.uuid4().hex
             try:
                 with draft.open("wb") as stream:
