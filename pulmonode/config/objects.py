@@ -31,12 +31,14 @@ class ObjectOptions(Values):
     """What one destination gets."""
 
     objects: OneOrMore[Annotated[ObjectKind, _ANY_CASE]] = DEFAULT_KINDS
-    """The kinds of object. Left out, it is all but `summary_pdf` and `overlays`."""
+    """The kinds of [result](results.md) that it gets. There are also `summary_pdf` and `overlays`. Only what
+    some destination asks for is made."""
     seg_type: Annotated[Literal["binary", "labelmap"], _ANY_CASE] = "binary"
+    """Or `labelmap`, a newer SOP class that not every archive takes."""
     empty_frames: bool = False
     """Whether a SEG has a frame on every source slice, as some older viewers need."""
     sr_title: Annotated[Literal["private", "standard"], _ANY_CASE] = "private"
-    """The standard title is DCM 126000, which OHIF takes for its own annotations."""
+    """Or `standard`, which is DCM 126000. OHIF takes that for its own annotations, and shows an error."""
 
     def variant(self, kind: str) -> str:
         """The kind, and each option that shapes it and is not at its default: "anatomy_seg+labelmap".

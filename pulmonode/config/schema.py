@@ -23,6 +23,10 @@ _PLAIN_WORDS = {
 Model = TypeVar("Model", bound=BaseModel)
 
 
+class Unquotable(ValueError):
+    """A bad value that the message must not repeat, since it may be a password."""
+
+
 class Section(BaseModel):
     """A block of settings: frozen, and with no room for an unknown key."""
 
@@ -85,7 +89,8 @@ def _explain(model: type[BaseModel], detail: ErrorDetails) -> str:
     if detail["type"] == "missing":
         return f"{key}: missing. Add this key."
     message = _PLAIN_WORDS.get(detail["type"]) or detail["msg"].removeprefix("Value error, ")
-    if isinstance(detail["input"], str | int | float | None):
+    quotable = not isinstance(detail.get("ctx", {}).get("error"), Unquotable)
+    if quotable and isinstance(detail["input"], str | int | float | None):
         message += f" (found {detail['input']!r})"
     return f"{key}: {message}" if key else message
 
@@ -96,7 +101,7 @@ def _keys_at(model: type[BaseModel], location: tuple[int | str, ...]) -> dict[st
     for part in location:
         if part in keys:
             keys = {
-                name: kind for inner in _models_in(keys[str(part)]) for name, kind in _keys_of(inner).items()
+                name: kind for inner in models_in(keys[str(part)]) for name, kind in _keys_of(inner).items()
             }
     return keys
 
@@ -105,8 +110,8 @@ def _keys_of(model: type[BaseModel]) -> dict[str, object]:
     return {field.alias or name: field.annotation for name, field in model.model_fields.items()}
 
 
-def _models_in(annotation: object) -> Iterator[type[BaseModel]]:
+def models_in(annotation: object) -> Iterator[type[BaseModel]]:
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         yield annotation
     for argument in get_args(annotation):
-        yield from _models_in(argument)
+        yield from models_in(argument)

@@ -12,7 +12,7 @@ RANGE_MARGIN = 0.1
 
 class ModelSettings(Section):
     folder: Location
-    """What `pulmonode train prognosis` wrote."""
+    """What `pulmonode train prognosis` wrote. A path alone is short for this."""
     range_margin: float = Field(default=RANGE_MARGIN, ge=0, le=1)
     """How far beyond its training range an input may lie, as a share of that range."""
 
@@ -31,13 +31,15 @@ Models = Annotated[tuple[ModelSettings, ...], BeforeValidator(_as_list)]
 
 class ClinicalSettings(Section):
     table: Location
+    """[The table](scores.md#the-clinical-table). `clinical: FILE` is short for this."""
     within_hours: float = Field(default=48, ge=0, le=1e6)
     """How long before or after the scan a value may have been taken."""
     columns: dict[str, str] = Field(default_factory=dict)
-    """The header under which the table has `patient`, `date` or a value, where it is not found by itself."""
+    """Headers that are not found by themselves, as in `{patient: Nr, crp: PCR}`."""
     units: dict[str, str] = Field(default_factory=dict)
-    """The unit of a value, where the table does not state it."""
+    """Units that the table does not state, as in `{crp: mg/L}`."""
     date_order: Literal["day-first", "month-first"] | None = None
+    """`day-first` or `month-first`, for dates such as 03/04/2024."""
 
     @model_validator(mode="before")
     @classmethod

@@ -27,18 +27,30 @@ TEMPLATE = Path(__file__).with_name("template.yaml")
 
 class Settings(Values):
     listener: ListenerSettings = ListenerSettings()
+    """What scanners and the PACS send to."""
     senders: tuple[Sender, ...] = ()
+    """Who may connect. With none, any AE title on this machine may, and nobody else. Once one is listed,
+    callers on this machine must be listed too."""
     destinations: dict[Text, Destination] = Field(min_length=1)
+    """Where results go, by names of your choice."""
     data_dir: Location = Field(default=Path("data"), validate_default=True)
+    """Received images, results and the job table."""
     profile: ProfileName = "default"
+    """What is measured when no rule says otherwise: a shipped profile, or the path of a profile's file."""
     models: Models = ()
-    """Trained models, whose scores are added under every profile."""
+    """[Trained models](scores.md#trained-models), whose scores are added under every profile."""
     clinical: ClinicalSettings | None = None
+    """A table of clinical values, for the scores that need them."""
     rules: tuple[Rule, ...] = ()
+    """[Routing rules](routing.md)."""
     series: SeriesSettings = SeriesSettings()
+    """When a series counts as having arrived."""
     analysis: AnalysisSettings = AnalysisSettings()
+    """The limits of one analysis."""
     delivery: DeliverySettings = DeliverySettings()
+    """How [delivery](delivery.md) is tried again."""
     retention: RetentionSettings = RetentionSettings()
+    """[How long things are kept](retention.md)."""
     trial: bool = False
     """Hold every result for review. Nothing is sent until `pulmonode jobs release` lets it go."""
 

@@ -1,11 +1,10 @@
 import re
-from pathlib import Path
 
 import pytest
-from pydantic import BaseModel
+import yaml
 
-from pulmonode.config import rules, settings
-from pulmonode.config.settings import TEMPLATE, load_settings
+from docs import write_reference
+from pulmonode.config.settings import TEMPLATE, Settings, load_settings
 from pulmonode.errors import SettingsError
 
 SMALLEST = """
@@ -17,7 +16,7 @@ profile: default
 series: {quiet_seconds: 20}
 """
 DESTINATION = "destinations: {pacs: {ae_title: PACS, host: 127.0.0.1, port: 4242}}\n"
-MANUAL = (Path(__file__).parents[2] / "docs" / "settings.md").read_text()
+SHARED = {"models", "clinical"}
 
 
 @pytest.fixture
@@ -86,20 +85,22 @@ def test_a_mistake_names_its_key_and_the_fix(load, lines, message):
         load(DESTINATION + lines)
 
 
-def test_the_manual_names_every_key():
-    blocks = [
-        block
-        for module in (settings, rules)
-        for block in vars(module).values()
-        if isinstance(block, type) and issubclass(block, BaseModel)
+def test_the_reference_is_that_of_the_types():
+    assert write_reference.PAGE.read_text() == write_reference.page(), "run docs/write_reference.py"
+
+
+def test_every_key_is_explained():
+    fields = [
+        (path, *each) for path, block in write_reference.blocks() for each in block.model_fields.items()
     ]
-    assert [
-        key for block in blocks for key in block.model_fields if not re.search(f"[`.]{key}[`.]", MANUAL)
-    ] == []
+    assert [f"{path}.{key}" for path, key, field in fields if not field.description] == []
 
 
 def test_the_examples_in_the_manual_load(load):
-    examples = re.findall(r"```yaml\n(.*?)```", MANUAL, re.DOTALL)
-    assert examples
-    for example in examples:
+    text = "".join(page.read_text() for page in write_reference.PAGE.parent.glob("*.md"))
+    examples = re.findall(r"```yaml\n(.*?)```", text, re.DOTALL)
+    # The rest are profiles, which share two keys with the settings.
+    ours = [each for each in examples if set(yaml.safe_load(each)) & (set(Settings.model_fields) - SHARED)]
+    assert len(ours) > 3
+    for example in ours:
         assert load(example if re.search("^destinations:", example, re.M) else DESTINATION + example)
