@@ -104,6 +104,8 @@ class Job(Work):
     profile: Mapped[str | None]
     priority: Mapped[int] = mapped_column(default=0)
     """Higher goes first."""
+    kills: Mapped[int] = mapped_column(default=0)
+    """How often its analysis was killed from outside, alone or with the node. These are not `failures`."""
     superseded_by: Mapped[int | None]
     """The job whose result takes the place of this one's."""
     destinations: Mapped[list[str]] = mapped_column(default=list)
@@ -123,13 +125,8 @@ class Job(Work):
     )
 
     def start_over(self) -> None:
-        self.workflow_id, self.result_uid, self.notice_uid, self.failures, self.due_at = (
-            None,
-            None,
-            None,
-            0,
-            0,
-        )
+        self.workflow_id = self.result_uid = self.notice_uid = None
+        self.failures, self.kills, self.due_at = 0, 0, 0
 
     def move(self, state: JobState, reason: str) -> None:
         """The one way in which a job changes state. The reason is logged, so it holds no patient data."""

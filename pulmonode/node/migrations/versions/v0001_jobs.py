@@ -40,7 +40,7 @@ def upgrade() -> None:
         *_required(sa.Text, "study_uid", "series_uid", "patient_id", "patient_key", index=True),
         *_required(sa.Text, "sender", "called", "accession_number", "description", "issuer", "studied_at"),
         *_required(sa.Double, "received_at", "changed_at"),
-        *_required(sa.Integer, "images", "priority"),
+        *_required(sa.Integer, "images", "priority", "kills"),
         sa.Column("superseded_by", sa.Integer),
         sa.Column("profile", sa.Text),
         sa.Column("result_uid", sa.Text, index=True),
