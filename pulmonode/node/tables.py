@@ -13,6 +13,7 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 class JobState(StrEnum):
     RECEIVING = "receiving"
+    STANDBY = "standby"
     QUEUED = "queued"
     ANALYSING = "analysing"
     WAITING = "waiting"
@@ -106,6 +107,16 @@ class Job(Work):
     """Higher goes first."""
     kills: Mapped[int] = mapped_column(default=0)
     """How often its analysis was killed from outside, alone or with the node. These are not `failures`."""
+    identity: Mapped[str] = mapped_column(default="")
+    """A hash of the patient and study as the images state them, placeholders too."""
+    contest: Mapped[str] = mapped_column(default="")
+    """Of a study's jobs with equal identity and contest, one gives the result."""
+    rank: Mapped[list[float]] = mapped_column(JSON, default=list)
+    """How good the header says the series is. Lists compare, and higher is better."""
+    closed_at: Mapped[float] = mapped_column(default=0.0)
+    """When `files` were listed."""
+    digest: Mapped[dict | None] = mapped_column(JSON(none_as_null=True))
+    """What a successor must know of the result that this job put forward. It outlives the result's folder."""
     superseded_by: Mapped[int | None]
     """The job whose result takes the place of this one's."""
     destinations: Mapped[list[str]] = mapped_column(default=list)
