@@ -16,5 +16,9 @@ class NothingToAnalyse(UnfitInput):
     """The input is sound but is not a chest CT volume: a head, a localizer, one of our own results."""
 
 
+class IncompleteSeries(UnfitInput):
+    """Slices are missing where the lungs are, or may be. They may still arrive."""
+
+
 class TryLater(Exception):
     """Something outside is not ready, such as a destination that is down."""

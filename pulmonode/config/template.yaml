@@ -61,3 +61,9 @@ series:
 
 # analysis: {time_limit_seconds: 900, memory_limit_gb: 8, tries: 3}
 # delivery: {first_retry_seconds: 2, longest_retry_seconds: 60, timeout_seconds: 120}
+
+# Days after a job's end. Pending work never expires. Without history_days, jobs and measurements stay.
+# retention: {images_days: 7, results_days: 30, history_days: 3650}
+
+# Hold every result until `pulmonode jobs release` lets it go.
+# trial: true

@@ -7,7 +7,7 @@ import time
 from enum import StrEnum
 from typing import TypedDict
 
-from sqlalchemy import JSON, Double, Enum, ForeignKey, Text
+from sqlalchemy import JSON, Double, Enum, ForeignKey, Index, Text
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 
@@ -82,7 +82,10 @@ class Job(Work):
 
     __tablename__ = "jobs"
     # Logs name jobs by number, so a number is never given out twice.
-    __table_args__ = {"sqlite_autoincrement": True}  # noqa: RUF012
+    __table_args__ = (
+        Index("ix_jobs_expiry", "results_expired", "changed_at"),
+        {"sqlite_autoincrement": True},
+    )
 
     state: Mapped[JobState] = mapped_column(index=True)
     reason: Mapped[str]
@@ -100,7 +103,7 @@ class Job(Work):
     description: Mapped[str] = mapped_column(default="")
     received_at: Mapped[float]
     """When the last image came."""
-    changed_at: Mapped[float]
+    changed_at: Mapped[float] = mapped_column(index=True)
     images: Mapped[int] = mapped_column(default=0)
     profile: Mapped[str | None]
     priority: Mapped[int] = mapped_column(default=0)
@@ -117,6 +120,10 @@ class Job(Work):
     """When `files` were listed."""
     digest: Mapped[dict | None] = mapped_column(JSON(none_as_null=True))
     """What a successor must know of the result that this job put forward. It outlives the result's folder."""
+    results_expired: Mapped[bool] = mapped_column(default=False)
+    """Whether retention has taken its DICOM objects. findings.json stays as long as the job."""
+    purging: Mapped[bool] = mapped_column(default=False, index=True)
+    """Marked by `jobs purge`, for whoever holds the data folder to remove."""
     superseded_by: Mapped[int | None]
     """The job whose result takes the place of this one's."""
     destinations: Mapped[list[str]] = mapped_column(default=list)
@@ -137,7 +144,7 @@ class Job(Work):
 
     def start_over(self) -> None:
         self.workflow_id = self.result_uid = self.notice_uid = None
-        self.failures, self.kills, self.due_at = 0, 0, 0
+        self.failures, self.kills, self.due_at, self.results_expired = 0, 0, 0, False
 
     def move(self, state: JobState, reason: str) -> None:
         """The one way in which a job changes state. The reason is logged, so it holds no patient data."""
@@ -165,6 +172,8 @@ class Delivery(Work):
 
     job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"), index=True)
     destination: Mapped[str]
+    held: Mapped[bool] = mapped_column(default=False)
+    """In trial mode: pending, but not to be sent until it is released."""
     state: Mapped[SendState] = mapped_column(default=SendState.PENDING, index=True)
     reason: Mapped[str] = mapped_column(default="")
 

@@ -39,19 +39,30 @@ def upgrade() -> None:
         *_work(),
         *_required(sa.Text, "study_uid", "series_uid", "patient_id", "patient_key", index=True),
         *_required(sa.Text, "sender", "called", "accession_number", "description", "issuer", "studied_at"),
-        *_required(sa.Double, "received_at", "changed_at", "closed_at"),
+        *_required(sa.Double, "received_at", "closed_at"),
+        *_required(sa.Double, "changed_at", index=True),
+        *_required(sa.Boolean, "results_expired"),
+        *_required(sa.Boolean, "purging", index=True),
         *_required(sa.Text, "identity", "contest"),
-        sa.Column("digest", sa.JSON),
         *_required(sa.Integer, "images", "priority", "kills"),
         sa.Column("superseded_by", sa.Integer),
         sa.Column("profile", sa.Text),
         sa.Column("result_uid", sa.Text, index=True),
         sa.Column("notice_uid", sa.Text),
-        *_required(sa.JSON, "destinations", "history", "objects", "stages", "files", "rank"),
+        # The long ones come last, since SQLite walks through them to reach a later column.
+        sa.Column("digest", sa.JSON),
+        *_required(sa.JSON, "rank", "destinations", "history", "stages", "objects", "files"),
+        sa.Index("ix_jobs_expiry", "results_expired", "changed_at"),
         sqlite_autoincrement=True,
     )
     op.create_table("events", _key(), _parent("job_id", "jobs"), *_required(sa.Double, "at"), *_state())
-    op.create_table("deliveries", *_work(), _parent("job_id", "jobs"), *_required(sa.Text, "destination"))
+    op.create_table(
+        "deliveries",
+        *_work(),
+        _parent("job_id", "jobs"),
+        *_required(sa.Text, "destination"),
+        *_required(sa.Boolean, "held"),
+    )
     op.create_table(
         "transfers",
         _key(),
