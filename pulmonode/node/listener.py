@@ -1,93 +1,47 @@
-"""Answering C-ECHO and C-STORE."""
+"""Whom the node lets in, and what it does with their instances."""
 
 import ipaddress
 import logging
-import zlib
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
-from io import BytesIO
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
-from pydicom import Dataset
-from pydicom.filereader import read_dataset
-from pydicom.tag import Tag
-from pydicom.uid import UID
-from pynetdicom import AE, evt
-from pynetdicom.dsutils import encode_file_meta
-from pynetdicom.events import Event
+from pynetdicom.association import Association
 
 from pulmonode.config.settings import Settings
+from pulmonode.dicom_io.identity import CT_SOP_CLASSES
+from pulmonode.dicom_io.limits import MAX_SLICES
 from pulmonode.errors import SettingsError
-from pulmonode.node import negotiation, protocol, sockets
+from pulmonode.node import negotiation, protocol
+from pulmonode.node.acceptor import run_association
 from pulmonode.node.arrivals import Arrivals, Origin
+from pulmonode.node.dimse import Exchange, Instance, Status
+from pulmonode.node.inspection import Damaged, OverLimit, inspect
+from pulmonode.node.link import Closed, Interrupted, Link, Violation
+from pulmonode.node.server import Server
 
 logger = logging.getLogger(__name__)
-
-IDLE_SECONDS = 300
-MAX_INFLATED_HEADER_BYTES = 16 << 20
-STUDY_UID, SERIES_UID = Tag("StudyInstanceUID"), Tag("SeriesInstanceUID")
-PREAMBLE = bytes(128) + b"DICM"
 
 
 @contextmanager
 def listening(settings: Settings, arrivals: Arrivals) -> Iterator[None]:
-    entity = AE(settings.listener.ae_title)
-    entity.maximum_pdu_size = sockets.MAX_PDU_BYTES
-    entity.maximum_associations = settings.listener.max_associations
-    entity.network_timeout = IDLE_SECONDS
-    entity.add_supported_context(protocol.VERIFICATION)
-    handlers: list = [
-        (evt.EVT_CONN_OPEN, sockets.tune),
-        (evt.EVT_CONN_OPEN, sockets.wake_on_work),
-        (evt.EVT_CONN_CLOSE, _end_bare_connection),
-        (evt.EVT_REQUESTED, _admit, [settings]),
-        (evt.EVT_SOP_COMMON, negotiation.treat_private_as_storage),
-        (evt.EVT_C_STORE, _store, [arrivals]),
-    ]
+    places = threading.Semaphore(settings.listener.max_associations)
+
+    def serve(link: Link, address: Any, request: bytes) -> None:
+        with ExitStack() as held:
+            caller = _Caller(settings, arrivals, link, places, held)
+            run_association(link, address, request, admit=caller.admit, converse=caller.converse)
+
     try:
-        server = entity.start_server(settings.listen_address, block=False, evt_handlers=handlers)
+        server = Server(settings.listen_address, serve)
     except OSError as error:
         host, port = settings.listen_address
         raise SettingsError(f"listener: cannot listen on {host}, port {port}: {error.strerror}") from None
-    assert server is not None
-    assert server.socket is not None
-    # socketserver's backlog of 5 makes the sixth sender that calls at once wait a second.
-    server.socket.listen(settings.listener.max_associations)
     try:
         yield
     finally:
-        server.shutdown()
-        for association in server.active_associations:
-            sockets.hang_up(association)
-        for association in server.active_associations:
-            association.join(10)
-
-
-def _end_bare_connection(event: Event) -> None:
-    """A health check that connects and leaves would hold one of our associations until the ACSE timeout."""
-    if event.assoc.requestor.primitive is None:
-        event.assoc.dul.to_user_queue.put(None)  # type: ignore[arg-type]
-
-
-def _titles(event: Event) -> tuple[str, str]:
-    request = event.assoc.requestor.primitive
-    assert request is not None
-    return request.calling_ae_title.strip(), request.called_ae_title.strip()
-
-
-def _admit(event: Event, settings: Settings) -> None:
-    sender, called = _titles(event)
-    address = event.assoc.requestor.address
-    if not _is_allowed(settings, sender, address):
-        cause, diagnostic = "it is not among the `senders`", protocol.CALLING_TITLE_UNKNOWN
-    elif called not in settings.called_titles:
-        cause, diagnostic = f"it called {called!r}, which is not our AE title", protocol.CALLED_TITLE_UNKNOWN
-    else:
-        # Until this line only C-ECHO is supported, so a fault above lets no image in.
-        event.assoc.acceptor.supported_contexts = negotiation.supported_contexts(event)
-        return
-    logger.warning("Rejected %r at %s: %s", sender, address, cause)
-    event.assoc.acse.send_reject(protocol.PERMANENT, protocol.SERVICE_USER, diagnostic)
-    event.assoc.kill()
+        server.stop()
 
 
 def _is_allowed(settings: Settings, title: str, address: str) -> bool:
@@ -101,47 +55,85 @@ def _is_allowed(settings: Settings, title: str, address: str) -> bool:
     )
 
 
-def _store(event: Event, arrivals: Arrivals) -> int | Dataset:
-    sender, called = _titles(event)
-    dataset = event.encoded_dataset(include_meta=False)
-    try:
-        study_uid, series_uid = _read_uids(dataset, event.context.transfer_syntax)
-        file_header = PREAMBLE + encode_file_meta(event.file_meta)
-    except Exception:  # noqa: BLE001 (pydicom raises many kinds on damaged input)
-        return _refusal(sender, protocol.CANNOT_UNDERSTAND, "The data set cannot be parsed")
-    if not (study_uid and series_uid):
-        return _refusal(sender, protocol.DOES_NOT_MATCH, "The Study or Series Instance UID is missing")
-    try:
-        arrivals.accept(Origin(study_uid, series_uid, sender, called), file_header, dataset, event.assoc)
-    except Exception as error:
-        # Whatever the cause, the sender must keep the image and try again.
-        logger.exception("An instance could not be stored")
-        cause = getattr(error, "strerror", None) or type(error).__name__
-        return _refusal(sender, protocol.OUT_OF_RESOURCES, f"Not stored: {cause}")
-    return protocol.SUCCESS
+class _Caller:
+    def __init__(
+        self, settings: Settings, arrivals: Arrivals, link: Link, places: threading.Semaphore, held: ExitStack
+    ) -> None:
+        self._settings, self._arrivals, self._link = settings, arrivals, link
+        self._places, self._held = places, held
+        self._sender = self._called = self._address = ""
 
+    def admit(self, association: Association) -> None:
+        request = association.requestor.primitive
+        assert request is not None
+        self._sender, self._called = request.calling_ae_title.strip(), request.called_ae_title.strip()
+        self._address = association.requestor.address
+        if not _is_allowed(self._settings, self._sender, self._address):
+            cause, rejection = "it is not among the `senders`", protocol.CALLING_TITLE_UNKNOWN
+        elif self._called not in self._settings.called_titles:
+            cause = f"it called {self._called!r}, which is not our AE title"
+            rejection = protocol.CALLED_TITLE_UNKNOWN
+        elif not self._places.acquire(blocking=False):
+            cause, rejection = "`listener.max_associations` are open", protocol.LOCAL_LIMIT_EXCEEDED
+        else:
+            self._held.callback(self._places.release)
+            # Until this line nothing is supported, so a fault above lets no image in.
+            association.acceptor.supported_contexts = negotiation.supported_contexts(association)
+            return
+        logger.warning("Rejected %r at %s: %s", self._sender, self._address, cause)
+        association.acse.send_reject(*rejection)
 
-def _read_uids(dataset: bytes, syntax: UID) -> tuple[str, str]:
-    """The study's and series' UIDs as they were sent, without decoding anything else."""
-    if syntax.is_deflated:
-        dataset = zlib.decompressobj(-zlib.MAX_WBITS).decompress(dataset, MAX_INFLATED_HEADER_BYTES)
-    last = int(SERIES_UID)
-    header = read_dataset(
-        BytesIO(dataset),
-        syntax.is_implicit_VR,
-        syntax.is_little_endian,
-        stop_when=lambda tag, _vr, _length: int(tag) > last,
-    )
+    def converse(self, association: Association) -> bytes | None:
+        syntaxes = negotiation.storage_syntaxes(association)
+        exchange = Exchange(self._link, syntaxes, association.requestor.maximum_length or 0)
+        # The place is free before the release is answered, as the sender may call again at once.
+        with self._held:
+            try:
+                return exchange.serve(self._store, self._settings.listener.idle_seconds)
+            except Violation as cause:
+                logger.warning("Aborted %r at %s: %s", self._sender, self._address, cause)
+            except Closed:
+                pass
+            except Exception:
+                logger.exception("An association of %r failed", self._sender)
+        return None
 
-    def text(tag: int) -> str:
-        element = header.get_item(tag)
-        return ((element and element.value) or b"").decode("latin-1").replace("\0", "").strip()
+    def _store(self, instance: Instance) -> Status:
+        status = self._try_to_store(instance)
+        if status.code != protocol.SUCCESS:
+            logger.warning("Refused an instance from %r: %s", self._sender, status.comment)
+        return status
 
-    return text(STUDY_UID), text(SERIES_UID)
-
-
-def _refusal(sender: str, code: int, comment: str) -> Dataset:
-    logger.warning("Refused an instance from %r: %s", sender, comment)
-    status = Dataset()
-    status.Status, status.ErrorComment = code, comment[:64]
-    return status
+    def _try_to_store(self, instance: Instance) -> Status:
+        spool, max_bytes = (
+            getattr(self._arrivals, "spool", None) or self._arrivals._spool,
+            self._settings.listener.max_instance_mib << 20,
+        )
+        is_ct = instance.sop_class.decode("latin-1") in CT_SOP_CLASSES
+        try:
+            with spool.draft(instance.file_header) as draft:
+                pieces = map(draft.write, instance.pieces)
+                study_uid, series_uid, draft.instance_uid = inspect(
+                    pieces, instance.syntax, is_ct=is_ct, max_bytes=max_bytes
+                )
+                if not (study_uid and series_uid):
+                    return Status(protocol.DOES_NOT_MATCH, "The Study or Series Instance UID is missing")
+                # One image past the limit is kept, so that the series is refused and not taken as whole.
+                if is_ct and spool.holds_more_than(series_uid, MAX_SLICES):
+                    raise OverLimit(f"The series has more than {MAX_SLICES} images")
+                origin = Origin(study_uid, series_uid, self._sender, self._called)
+                unused = () if hasattr(self._arrivals, "spool") else (b"",)
+                self._arrivals.accept(origin, draft, *unused, threading.current_thread())
+        except Interrupted:
+            raise
+        except Damaged as cause:
+            return Status(protocol.CANNOT_UNDERSTAND, str(cause))
+        except OverLimit as cause:
+            return Status(protocol.OVER_LIMIT, str(cause))
+        except OSError as error:
+            return Status(protocol.OUT_OF_RESOURCES, f"Not stored: {error.strerror}")
+        except Exception as error:
+            # Whatever the cause, the sender must keep the image and try again.
+            logger.exception("An instance could not be stored")
+            return Status(protocol.OUT_OF_RESOURCES, f"Not stored: {type(error).__name__}")
+        return Status(protocol.SUCCESS)

@@ -3,11 +3,16 @@
 from pydicom.uid import UID
 
 VERIFICATION = UID("1.2.840.10008.1.1")
-STORAGE_SERVICE = UID("1.2.840.10008.4.2")
 
 # Statuses of C-STORE (PS3.4 B.2.3) and of any service (PS3.7 C.5).
 SUCCESS, OUT_OF_RESOURCES, DOES_NOT_MATCH, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xA900, 0xC000
 PROCESSING_FAILURE, DUPLICATE_INSTANCE, RESOURCE_LIMITATION = 0x0110, 0x0111, 0x0213
+# Ours, from the range of "cannot understand". Senders repeat what gets A7xx, which would jam their queue.
+OVER_LIMIT = 0xC001
 
-# Fields of A-ASSOCIATE-RJ (PS3.8 9.3.4).
-PERMANENT, SERVICE_USER, CALLING_TITLE_UNKNOWN, CALLED_TITLE_UNKNOWN = 1, 1, 3, 7
+# Types of PDU (PS3.8 9.3).
+A_ASSOCIATE_RQ, A_ASSOCIATE_AC, P_DATA = 1, 2, 4
+
+# Result, source and reason of A-ASSOCIATE-RJ (PS3.8 9.3.4), and the source of A-ABORT (9.3.8).
+CALLING_TITLE_UNKNOWN, CALLED_TITLE_UNKNOWN, LOCAL_LIMIT_EXCEEDED = (1, 1, 3), (1, 1, 7), (2, 3, 2)
+ABORTED_BY_USER = 0

@@ -1,18 +1,21 @@
 """Making pynetdicom's connections fast and steady, whatever the peer's TCP settings are."""
 
-import queue
-import select
 import socket
-import threading
 from contextlib import suppress
-from typing import Any
 
-from pynetdicom import evt
 from pynetdicom.association import Association
 from pynetdicom.events import Event
 
 MAX_PDU_BYTES = 1 << 20
-POLL_SECONDS = 0.002
+
+
+def acknowledge_at_once(connection: socket.socket) -> None:
+    """A peer without TCP_NODELAY holds the end of each message until we acknowledge its start.
+
+    Linux would put that off for 40 ms. The option does not last, so it is set for each read.
+    """
+    if hasattr(socket, "TCP_QUICKACK"):
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
 
 
 def tune(event: Event) -> None:
@@ -29,10 +32,7 @@ def tune(event: Event) -> None:
         """In place of pynetdicom's, which reads 4 kB at a time."""
         received = bytearray()
         while len(received) < nr_bytes:
-            # A peer without TCP_NODELAY holds the end of each message until we acknowledge its start,
-            # which Linux would put off for 40 ms. The option does not last, so it is set for each read.
-            if hasattr(socket, "TCP_QUICKACK"):
-                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+            acknowledge_at_once(connection)
             part = connection.recv(min(nr_bytes - len(received), MAX_PDU_BYTES))
             if not part:
                 break
@@ -50,45 +50,6 @@ def guard_answers(event: Event) -> None:
     """
     take = event.assoc.dimse.get_msg
     event.assoc.dimse.get_msg = lambda block=False: take(block) if block else (None, None)  # type: ignore[method-assign]
-
-
-def wake_on_work(event: Event) -> None:
-    """A handler for EVT_CONN_OPEN at the listener.
-
-    pynetdicom's two threads each sleep a millisecond between looks at their work, which comes to half the
-    time of a C-STORE. Here they spend that time waiting for what is due next, and go on as soon as it comes.
-    """
-    dul, requests = event.assoc.dul, event.assoc.dimse.msg_queue
-    assert dul.socket is not None
-    assert dul.socket.socket is not None
-    connection, answers = dul.socket.socket, dul.to_provider_queue
-    look_at_socket, take_request = dul._is_transport_event, event.assoc.dimse.get_msg
-    answer_due = threading.Event()
-
-    def wait_and_look_at_socket() -> bool:
-        if dul.event_queue.empty():
-            if answer_due.is_set():
-                _wait_for_item(answers)
-            else:
-                # A closed socket is for pynetdicom to find.
-                with suppress(OSError, ValueError):
-                    select.select([connection], [], [], POLL_SECONDS)
-        return look_at_socket()
-
-    def wait_and_take_request(block: bool = False) -> Any:
-        _wait_for_item(requests)
-        return take_request(block)
-
-    event.assoc.bind(evt.EVT_DIMSE_RECV, lambda _: answer_due.set())
-    event.assoc.bind(evt.EVT_DATA_SENT, lambda _: answer_due.clear())
-    event.assoc.dimse.get_msg = wait_and_take_request  # type: ignore[method-assign]
-    dul._is_transport_event = wait_and_look_at_socket  # type: ignore[method-assign]
-    dul._run_loop_delay = 0
-
-
-def _wait_for_item(items: queue.Queue) -> None:
-    with items.not_empty:
-        items.not_empty.wait_for(lambda: items.queue, POLL_SECONDS)
 
 
 def hang_up(association: Association) -> None:
