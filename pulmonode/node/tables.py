@@ -122,13 +122,11 @@ class Job(Work):
     """What a successor must know of the result that this job put forward. It outlives the result's folder."""
     results_expired: Mapped[bool] = mapped_column(default=False)
     """Whether retention has taken its DICOM objects. findings.json stays as long as the job."""
-    purging: Mapped[bool] = mapped_column(default=False, index=True)
-    """Marked by `jobs purge`, for whoever holds the data folder to remove."""
     superseded_by: Mapped[int | None]
     """The job whose result takes the place of this one's."""
     destinations: Mapped[list[str]] = mapped_column(default=list)
     result_uid: Mapped[str | None] = mapped_column(index=True)
-    notice_uid: Mapped[str | None]
+    notice_uid: Mapped[str | None] = mapped_column(index=True)
     """The folder of the "Not analysed" picture, which then is the job's `objects`."""
     history: Mapped[list[str]] = mapped_column(default=list, deferred=True)
     """The results of earlier studies that the analysis was given."""
