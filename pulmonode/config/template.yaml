@@ -52,6 +52,11 @@ rules:
         # These go by the name of pneumonia but are not infections.
         unless: [interstitial, organizing, organising, eosinophilic, lipoid]
     profile: pneumonia
+  # By default the best chest series of each study is analysed. `series` can also be all, none, or names.
+  # - name: urgent, every reconstruction
+  #   called: PULMO_STAT
+  #   priority: 10
+  #   series: all
 
 series:
   # How long a study must be quiet before its series are taken.
