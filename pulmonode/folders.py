@@ -3,7 +3,7 @@
 import hashlib
 import json
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -11,6 +11,7 @@ from typing import Literal
 from pulmonode import context
 from pulmonode.api import analyze_loaded, as_profile
 from pulmonode.config.profile import Profile
+from pulmonode.config.stamps import SHIPPED_WEIGHTS, files_in, statuses
 from pulmonode.dicom_io.images import Image
 from pulmonode.dicom_io.results import FINDINGS_FILE, STAMP_FILE
 from pulmonode.dicom_io.series import FoundSeries, find_series, load_series
@@ -20,7 +21,6 @@ from pulmonode.progress import Progress, quiet
 from pulmonode.version import VERSION
 
 REASON_FORMAT = 1
-SHIPPED_WEIGHTS = Path(__file__).parent / "models" / "weights"
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def analyze_folder(
         raise NothingToAnalyse(f"{folder} holds no DICOM files.")
     several = sum(series.is_ct for series in found) > 1
     out.mkdir(parents=True, exist_ok=True)
-    method = f"{VERSION} {profile.sha256} {_statuses(_files_in([SHIPPED_WEIGHTS, profile.model_dump()]))}"
+    method = f"{VERSION} {profile.sha256} {statuses(files_in([SHIPPED_WEIGHTS, profile.model_dump()]))}"
     shelf = context.Shelf(out, profile)
     outcomes = []
     for done, series in enumerate(found):
@@ -70,8 +70,8 @@ def analyze_folder(
         own_masks = None if masks is None else Path(masks)
         if own_masks and (several or (own_masks / series.uid).is_dir()):
             own_masks /= series.uid
-        mask_files = own_masks and _statuses(_files_in(own_masks))
-        stamp = hashlib.sha256(f"{method} {_statuses(series.files)} {mask_files}".encode()).hexdigest()
+        mask_files = own_masks and statuses(files_in(own_masks))
+        stamp = hashlib.sha256(f"{method} {statuses(series.files)} {mask_files}".encode()).hexdigest()
         outcomes.append(
             _finished(series.uid, out, stamp)
             or _attempt(series, out, profile, own_masks, stamp, shelf, progress)
@@ -97,20 +97,6 @@ def _finished(uid: str, out: Path, stamp: str) -> Outcome | None:
     except (FileNotFoundError, NotADirectoryError, ValueError, KeyError):
         pass
     return None
-
-
-def _statuses(files: Iterable[Path]) -> str:
-    """By size and time, as `rsync` judges, so that resuming does not read every pixel again."""
-    return ascii([(path.name, (status := path.stat()).st_size, status.st_mtime_ns) for path in files])
-
-
-def _files_in(value: object) -> Iterator[Path]:
-    """The files at or under every path in nested settings."""
-    if isinstance(value, Path):
-        yield from (path for path in (value, *sorted(value.rglob("*"))) if path.is_file())
-    elif isinstance(value, dict | list | tuple):
-        for inner in value.values() if isinstance(value, dict) else value:
-            yield from _files_in(inner)
 
 
 def _record_path(out: Path, uid: str) -> Path:

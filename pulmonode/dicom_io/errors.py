@@ -5,11 +5,8 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from pulmonode.errors import IncompleteSeries as IncompleteSeries
 from pulmonode.errors import UnfitInput
-
-
-class IncompleteSeries(UnfitInput):
-    """Slices are missing between others. They may still arrive."""
 
 
 @contextmanager
@@ -30,9 +27,9 @@ def unfit_if_damaged(what: str) -> Iterator[None]:
     """Parsers and codecs fail on damaged bytes in any way, and may quote them; only the type is passed on."""
     try:
         yield
-    except (UnfitInput, MemoryError):
+    except (UnfitInput, MemoryError, KeyboardInterrupt, SystemExit, GeneratorExit):
         raise
-    except Exception as error:
+    except BaseException as error:  # The RLE codec is in Rust, whose panic is no Exception.
         if isinstance(error, OSError) and error.errno:
             raise
         raise UnfitInput(f"{what} is damaged or cut short ({type(error).__name__}).") from None

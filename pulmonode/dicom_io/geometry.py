@@ -9,11 +9,10 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from pulmonode.dicom_io.errors import IncompleteSeries
 from pulmonode.dicom_io.headers import Vector
-from pulmonode.dicom_io.limits import MAX_VOXELS
-from pulmonode.errors import UnfitInput
-from pulmonode.volume import Spacing
+from pulmonode.dicom_io.limits import MAX_EXTENT_MM, MAX_VOXELS, MIN_PIXEL_MM
+from pulmonode.errors import IncompleteSeries, UnfitInput
+from pulmonode.volume import Gap, Spacing, name_gaps
 
 MAX_STEP_MM = 15
 MAX_OBLIQUE_DEGREES = 35
@@ -21,11 +20,26 @@ MAX_OBLIQUE_DEGREES = 35
 _SLACK = 0.2
 # So many equal steps in a row are the scanner's choice, and no loss.
 _RUN = 5
+_ROUNDING_MM = 0.11
+# A grid may be so many times the size of its slices, unless it is small anyway.
+_MOST_GROWTH, _SMALL_VOXELS = 8, 2**25
 
 
 def require_within_limit(shape: tuple[int, ...]) -> None:
     if np.prod(shape, dtype=float) > MAX_VOXELS:
         raise UnfitInput(f"The image is over the limit of {MAX_VOXELS:,} voxels.")
+
+
+def require_body_sized(shape: tuple[int, ...], spacing_mm: Spacing) -> None:
+    """In a Volume's axis order. The networks' grids grow with the size in mm, whatever the voxel count."""
+    if min(spacing_mm) < MIN_PIXEL_MM:
+        raise UnfitInput(f"The voxels are under the limit of {MIN_PIXEL_MM} mm. Check the voxel size.")
+    for extent_mm, limit_mm in zip(np.multiply(shape, spacing_mm), MAX_EXTENT_MM, strict=True):
+        if not extent_mm <= limit_mm:
+            raise UnfitInput(
+                f"The scan spans {extent_mm:.4g} mm, over the limit of {limit_mm:,} mm. "
+                "Check its positions and voxel size."
+            )
 
 
 @dataclass(frozen=True)
@@ -58,8 +72,9 @@ class Orientation:
 class Stack:
     """Parallel slices, sorted along their normal, and the regular grid that they are analysed on.
 
-    No value is interpolated. With uneven steps each plane of the grid repeats the nearest slice, and
-    with gantry tilt each slice moves by whole pixels, so a mask goes back on the slices exactly.
+    No value is interpolated. With uneven steps, and in `gaps`, each plane of the grid repeats the nearest
+    slice, and with gantry tilt each slice moves by whole pixels, so a mask goes back on the slices exactly.
+    `is_gap` has an entry for each step between slices, and `distances_mm` for each that is no gap.
     """
 
     def __init__(self, positions: Vector, steps: Vector, shape: tuple[int, int]) -> None:
@@ -67,33 +82,40 @@ class Stack:
         self.shape = (len(positions), *shape)
         normal = np.cross(steps[1], steps[0])
         self.normal = normal / np.linalg.norm(normal)
-        heights = (positions - positions[0]) @ self.normal
-        self.distances_mm = np.diff(heights)
-        _require_no_gap(
-            self.distances_mm, positions[:, np.abs(normal).argmax()], "xyz"[np.abs(normal).argmax()]
-        )
-
-        planes = np.linspace(0, heights[-1], len(heights))
-        self.is_even = bool(np.abs(heights - planes).max() <= _SLACK * planes[1])
-        if not self.is_even:
-            # Finer than any step, so that every slice has a plane; an odd short step does not set the size.
-            finest = max(self.distances_mm.min(), np.percentile(self.distances_mm, 25) / 2)
-            planes = np.linspace(0, heights[-1], int(np.ceil(heights[-1] / finest - 1e-6)) + 1)
-        self.step_mm = float(planes[1])
-        self._slice_of_plane = np.searchsorted((heights[1:] + heights[:-1]) / 2, planes - 1e-6)
-        self._plane_of_slice = np.rint(heights / self.step_mm).astype(int)
+        distances = np.diff((positions - positions[0]) @ self.normal)
+        self.is_gap = is_gap = _are_gaps(distances)
+        gaps = {index: self._name_gap(index, distances[index]) for index in np.flatnonzero(is_gap).tolist()}
+        incomplete = IncompleteSeries(f"Slices are missing. Gaps: {name_gaps(list(gaps.values()))}.")
+        if is_gap.all():
+            raise incomplete
+        self.distances_mm = distances[~is_gap]
+        heights, self.step_mm, self.is_even = _even_out(distances, is_gap)
+        self.orientation = Orientation.of(np.array([self.normal * self.step_mm, *steps]))
 
         shifts = np.rint((positions - positions[0]) @ steps.T / (steps**2).sum(axis=1))
         shifts -= shifts.min(axis=0)
-        self._grid_shape = (len(planes), *(int(size) for size in shape + shifts.max(axis=0)))
+        size = np.array([np.rint(heights[-1] / self.step_mm) + 1, *(shape + shifts.max(axis=0))])
+        require_body_sized(tuple(size[list(self.orientation.axes)]), self.orientation.spacing_mm)
+        if size.prod() > max(_MOST_GROWTH * np.prod(self.shape, dtype=float), _SMALL_VOXELS):
+            raise incomplete if gaps else UnfitInput("The slices are too scattered to form a volume.")
+        self._grid_shape = tuple(size.astype(int).tolist())
         require_within_limit(self._grid_shape)
         self._shifts = shifts.astype(int)
         self.is_sheared = bool(shifts.any())
-        self.orientation = Orientation.of(np.array([self.normal * self.step_mm, *steps]))
+
+        planes = self.step_mm * np.arange(self._grid_shape[0])
+        self._slice_of_plane = np.searchsorted((heights[1:] + heights[:-1]) / 2, planes - 1e-6)
+        self._plane_of_slice = np.rint(heights / self.step_mm).astype(int)
+        axis = self.orientation.axes.index(0)
+        places = self._plane_of_slice
+        if axis in self.orientation.flips:
+            places = places[-1] - places
+        beside = {index: sorted(places[index : index + 2].tolist()) for index in gaps}
+        self.gaps = tuple(Gap(axis, beside[index][0], beside[index][1], gaps[index]) for index in gaps)
 
     @property
     def is_regular(self) -> bool:
-        return self.is_even and not self.is_sheared
+        return self.is_even and not self.is_sheared and not self.gaps
 
     @property
     def affine(self) -> Vector:
@@ -117,6 +139,15 @@ class Stack:
             [grid[plane][self._window(index)] for index, plane in enumerate(self._plane_of_slice)]
         )
 
+    def place_of(self, index: int) -> str:
+        axis = np.abs(self.normal).argmax()
+        return f"{'xyz'[axis]} = {self.positions[index, axis]:g} mm"
+
+    def _name_gap(self, index: int, length_mm: float) -> str:
+        axis = np.abs(self.normal).argmax()
+        start, stop = sorted(self.positions[index : index + 2, axis])
+        return f"{length_mm:g} mm between {'xyz'[axis]} = {start:g} and {stop:g} mm"
+
     def _window(self, index: int) -> tuple[slice, slice]:
         row, column = self._shifts[index]
         return slice(row, row + self.shape[1]), slice(column, column + self.shape[2])
@@ -128,7 +159,21 @@ def affine_of(steps: Vector, origin: Vector) -> Vector:
     return affine
 
 
-def _require_no_gap(distances: Vector, places: Vector, axis: str) -> None:
+def _even_out(distances: Vector, is_gap: NDArray[np.bool_]) -> tuple[Vector, float, bool]:
+    """The slices' heights over the first, the grid's step, and whether each slice is one plane of it."""
+    steps = distances[~is_gap]
+    step = steps.mean()
+    # What follows a gap may be another pass of the table, so a gap counts as a whole number of steps.
+    planes = np.cumsum([0, *np.where(is_gap, np.maximum(np.rint(distances / step), 1), 1)])
+    if np.abs(np.cumsum(steps - step)).max() <= _SLACK * step:
+        return planes * step, float(step), True
+    heights = np.cumsum([0, *distances])
+    # Finer than any step, so that every slice has a plane; an odd short step does not set the size.
+    finest = max(steps.min(), np.percentile(steps, 25) / 2)
+    return heights, float(heights[-1] / np.ceil(heights[-1] / finest - 1e-6)), False
+
+
+def _are_gaps(distances: Vector) -> NDArray[np.bool_]:
     """A gap is a step half again as long as the regular ones on both sides of it."""
     changes = np.flatnonzero(np.abs(np.diff(distances)) > _SLACK * np.maximum(distances[1:], distances[:-1]))
     regular = np.zeros(len(distances), bool)
@@ -141,11 +186,4 @@ def _require_no_gap(distances: Vector, places: Vector, axis: str) -> None:
         expected = sides.max(axis=0)
     else:
         expected = np.percentile(distances, 25, method="lower")
-    gaps = np.flatnonzero((distances > 1.5 * expected) | (distances > MAX_STEP_MM))
-    if len(gaps):
-        named = [
-            f"{distances[gap]:g} mm between {axis} = {places[gap]:g} and {places[gap + 1]:g} mm"
-            for gap in gaps[:5]
-        ]
-        more = f"; and {len(gaps) - 5} more" if len(gaps) > 5 else ""
-        raise IncompleteSeries(f"Slices are missing. Gaps: {'; '.join(named)}{more}.")
+    return (distances > np.maximum(1.5 * expected, expected + _ROUNDING_MM)) | (distances > MAX_STEP_MM)

@@ -1,19 +1,28 @@
 """Reading DICOM files and their attributes, tolerantly."""
 
+import io
+import os
+import zlib
 from collections.abc import Sequence
 from math import isfinite
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pydicom
 from numpy.typing import NDArray
-from pydicom.dataset import Dataset
-from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
+from pydicom.dataset import Dataset, FileMetaDataset
+from pydicom.filereader import read_dataset, read_preamble
+from pydicom.uid import DeflatedExplicitVRLittleEndian, ExplicitVRLittleEndian, ImplicitVRLittleEndian
 
+from pulmonode.dicom_io.limits import MAX_HEADER_BYTES, MAX_VOXELS, MIN_PIXEL_MM
 from pulmonode.errors import UnfitInput
 
 Vector = NDArray[np.float64]
+
+_PIXEL_DATA = 0x7FE00010
+# No length in mm, and no cosine, comes near this. Larger ones would overflow in the geometry.
+_ABSURD = 1e6
 
 
 def is_dicom(path: Path) -> bool:
@@ -23,11 +32,45 @@ def is_dicom(path: Path) -> bool:
     return start[128:] == b"DICM" or (start[:2] == b"\x08\x00" and start[3:4] == b"\x00")
 
 
+class _File(io.BufferedReader):
+    """Python sets aside all the bytes that are asked for, and a damaged length may ask for 4 GB."""
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        return super().read(
+            size if size is None or size < 2**20 else min(size, os.fstat(self.fileno()).st_size)
+        )
+
+
 def read_file(path: Path, *, only: list[str] | None = None) -> Dataset:
-    dataset = pydicom.dcmread(path, force=True, specific_tags=only, stop_before_pixels=only is not None)
+    """With `only`, the header alone: those attributes or, if it is empty, all."""
+    with _File(io.FileIO(path)) as file:
+        read_preamble(file, force=True)
+        meta = read_dataset(file, False, True, stop_when=lambda tag, *_: tag.group != 2)
+        if meta.get("TransferSyntaxUID") == DeflatedExplicitVRLittleEndian:
+            return _read_deflated(file, FileMetaDataset(meta), only)
+        file.seek(0)
+        dataset = pydicom.dcmread(file, force=True, specific_tags=only, stop_before_pixels=only is not None)
     if "TransferSyntaxUID" not in dataset.file_meta:
         implicit, _ = dataset.original_encoding
         dataset.file_meta.TransferSyntaxUID = ImplicitVRLittleEndian if implicit else ExplicitVRLittleEndian
+    return dataset
+
+
+def _read_deflated(file: BinaryIO, meta: FileMetaDataset, only: list[str] | None) -> Dataset:
+    """pydicom would inflate all that there is. Here the header says how many bytes may follow it."""
+    inflater = zlib.decompressobj(-zlib.MAX_WBITS)
+    start = inflater.decompress(file.read(-1 if only is None else MAX_HEADER_BYTES), MAX_HEADER_BYTES)
+    stream = io.BytesIO(start)
+    dataset = read_dataset(stream, False, True, stop_when=lambda tag, *_: tag >= _PIXEL_DATA)
+    if only is None:
+        rest = stream.read()
+        if not inflater.eof:
+            stated = 2 * frame_count(dataset) * dataset.get("Rows", 0) * dataset.get("Columns", 0)
+            rest += inflater.decompress(inflater.unconsumed_tail, min(max(stated, 1), 2 * MAX_VOXELS))
+        if not inflater.eof:
+            raise UnfitInput("A deflated image is cut short, or holds more than its header states.")
+        dataset.update(read_dataset(io.BytesIO(rest), False, True))
+    dataset.file_meta = meta
     return dataset
 
 
@@ -53,14 +96,14 @@ def frame_plane(dataset: Dataset, frame: int) -> tuple[Vector, Vector]:
     directions = cosines.reshape(2, 3)[::-1]
     if np.abs(directions @ directions.T - np.eye(2)).max() > 0.01:
         raise UnfitInput("An image's ImageOrientationPatient is not two perpendicular unit vectors.")
-    if spacing.min() <= 0:
-        raise UnfitInput("An image's PixelSpacing is not positive.")
+    if spacing.min() < MIN_PIXEL_MM:
+        raise UnfitInput(f"An image's PixelSpacing is under the limit of {MIN_PIXEL_MM} mm.")
     return position, directions * (spacing / np.linalg.norm(directions, axis=1))[:, None]
 
 
 def _required(dataset: Dataset, frame: int, group: str, keyword: str, count: int) -> Vector:
     found = [_finite(value) for value in values(functional_group(dataset, frame, group), keyword)]
-    if len(found) != count or None in found:
+    if len(found) != count or any(value is None or abs(value) > _ABSURD for value in found):
         raise UnfitInput(f"An image has no valid {keyword}, so its geometry is unknown.")
     return np.array(found)
 

@@ -7,15 +7,21 @@ import numpy as np
 import SimpleITK as sitk
 from numpy.typing import NDArray
 
-from pulmonode.dicom_io.geometry import Orientation, Stack, affine_of, require_within_limit
+from pulmonode.dicom_io.geometry import (
+    Orientation,
+    Stack,
+    affine_of,
+    require_body_sized,
+    require_within_limit,
+)
 from pulmonode.dicom_io.headers import Vector, is_dicom
 from pulmonode.dicom_io.masks import Meaning, as_labels, place, read_seg
 from pulmonode.dicom_io.nifti import require_sound_nifti
 from pulmonode.dicom_io.series import Series, find_series, load_series
 from pulmonode.dicom_io.slices import require_air
-from pulmonode.errors import NothingToAnalyse, SettingsError, UnfitInput
+from pulmonode.errors import IncompleteSeries, NothingToAnalyse, SettingsError, UnfitInput
 from pulmonode.progress import Progress, quiet
-from pulmonode.volume import Labels, Volume
+from pulmonode.volume import Labels, Volume, name_gaps
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +78,7 @@ def read_image(path: Path | str, *, hu: bool = True, progress: Progress = quiet)
     orientation = Orientation.of(affine[:3, :3].T)
     stored = _as_hu(sitk.GetArrayViewFromImage(image))
     if hu:
+        require_body_sized(tuple(stored.shape[axis] for axis in orientation.axes), orientation.spacing_mm)
         require_air(stored)
     volume = Volume(orientation.to_volume(stored), orientation.spacing_mm)
     return Image(volume, orientation, stored.shape, affine)
@@ -83,6 +90,8 @@ def read_as_stored(path: Path | str) -> sitk.Image:
     if not path.is_dir():
         return _read_file(path)
     series = _only_series(path, quiet)
+    if gaps := series.volume.gaps:
+        raise IncompleteSeries(f"Slices are missing. Gaps: {name_gaps([gap.words for gap in gaps])}.")
     if not series.stack.is_regular:
         raise UnfitInput(
             "The slices are tilted or unevenly spaced, so as stored they lie on no grid. Resample them first."

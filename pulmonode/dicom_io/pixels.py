@@ -4,12 +4,14 @@ The JPEG family goes to imagecodecs, which is quicker than pydicom's plug-ins, l
 reads 12-bit JPEG, and holds no GPL code.
 """
 
+import struct
+
 import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
 from pydicom import uid
 from pydicom.dataset import Dataset
-from pydicom.encaps import get_frame
+from pydicom.encaps import encapsulate, generate_frames, get_frame
 from pydicom.pixels import pixel_array
 from pydicom.pixels.utils import get_j2k_parameters
 
@@ -23,6 +25,11 @@ _CODECS = {
     **dict.fromkeys(uid.JPEG2000TransferSyntaxes, "jpeg2k_decode"),
 }
 _END_OF_IMAGE = b"\xff\xd9"
+_SIZE_SEGMENT = b"\xff\x4f\xff\x51"
+# The SOF markers of JPEG (T.81 table B.1), and that of JPEG-LS.
+_START_OF_FRAME = {*range(0xC0, 0xD0), 0xF7} - {0xC4, 0xC8, 0xCC}
+_MOST_TILES = 4096
+_WRONG_SIZE = "An image's pixels do not have the size that its header states."
 
 
 def is_lossy(dataset: Dataset) -> bool:
@@ -32,23 +39,45 @@ def is_lossy(dataset: Dataset) -> bool:
     return flag == "01" or syntax in LOSSY_JPEG_SYNTAXES or (may_be_lossy and flag != "00")
 
 
+def index_frames(dataset: Dataset) -> None:
+    """Give compressed frames an offset table. Without one, finding each means walking over them all."""
+    frames = frame_count(dataset)
+    if frames > 1 and dataset.file_meta.TransferSyntaxUID in (*_CODECS, uid.RLELossless):
+        streams = list(generate_frames(dataset.PixelData, number_of_frames=frames))
+        if len(streams) != frames:
+            raise UnfitInput("An image does not hold the number of frames that its header states.")
+        dataset.PixelData = encapsulate(streams, has_bot=len(dataset.PixelData) < 2**32 - 8 * frames)
+        for keyword in ("ExtendedOffsetTable", "ExtendedOffsetTableLengths"):
+            dataset.pop(keyword, None)
+
+
 def decode_frame(dataset: Dataset, frame: int) -> NDArray[np.integer]:
     syntax = dataset.file_meta.TransferSyntaxUID
     if syntax not in DECODABLE_SYNTAXES:
         name = f"'{syntax.name}'" if syntax.keyword else "of an image"
         raise UnfitInput(f"The transfer syntax {name} cannot be decoded. Send the series uncompressed.")
+    shape = (dataset.Rows, dataset.Columns)
+    if dataset.BitsAllocated not in (8, 16, 32) or not 1 < dataset.BitsStored <= dataset.BitsAllocated:
+        raise UnfitInput("An image's BitsAllocated and BitsStored are not those of CT.")
     if syntax not in _CODECS:
+        if syntax != uid.RLELossless:
+            # With too few rows or columns in the header, the pixels would be read askew.
+            row = shape[1] * dataset.BitsAllocated // 8
+            if len(dataset.PixelData) >= (frame_count(dataset) * shape[0] + 1) * row:
+                raise UnfitInput(_WRONG_SIZE)
         return pixel_array(dataset, index=frame)
 
     stream = get_frame(dataset.PixelData, frame, number_of_frames=frame_count(dataset))
     # libjpeg fills a stream that ends early with grey, and reports nothing.
     if _END_OF_IMAGE not in stream.rstrip(b"\x00\xff")[-16:]:
         raise UnfitInput("An image's compressed pixels are cut short.")
-    shape = (dataset.Rows, dataset.Columns)
-    # The buffer caps what a stream that lies about its size can allocate.
+    # A codec sets memory aside by what the stream says of itself.
+    layout = _jpeg_2000_layout if syntax in uid.JPEG2000TransferSyntaxes else _jpeg_layout
+    if layout(stream) != (*shape, 1):
+        raise UnfitInput(_WRONG_SIZE)
     stored = getattr(imagecodecs, _CODECS[syntax])(stream, out=bytearray(2 * shape[0] * shape[1]))
     if stored.shape != shape:
-        raise UnfitInput("An image's compressed pixels do not have the size that its header states.")
+        raise UnfitInput(_WRONG_SIZE)
 
     # These streams mostly hold two's complement values as unsigned ones of fewer bits (PS3.5 8.2).
     bits = dataset.BitsStored
@@ -59,3 +88,22 @@ def decode_frame(dataset: Dataset, frame: int) -> NDArray[np.integer]:
         stored <<= unused
         stored >>= unused
     return stored
+
+
+def _jpeg_layout(stream: bytes) -> tuple[int, ...]:
+    """Rows, columns and components, from the frame header (T.81 B.2.2)."""
+    at = 2
+    while stream[at + 1] not in _START_OF_FRAME:
+        is_fill = stream[at] != 0xFF or stream[at + 1] == 0xFF
+        at += 1 if is_fill else 2 + struct.unpack_from(">H", stream, at + 2)[0]
+    return struct.unpack_from(">HHB", stream, at + 5)
+
+
+def _jpeg_2000_layout(stream: bytes) -> tuple[int, ...]:
+    """Rows, columns and components, from the SIZ segment (T.800 A.5.1)."""
+    right, bottom, left, top, width, height, _, _, components = struct.unpack_from(
+        ">8IH", stream, stream.index(_SIZE_SEGMENT) + 8
+    )
+    if (right // width) * (bottom // height) > _MOST_TILES:
+        raise UnfitInput(f"An image is over the limit of {_MOST_TILES:,} JPEG 2000 tiles.")
+    return bottom - top, right - left, components

@@ -20,7 +20,7 @@ from pulmonode.dicom_io.identity import CT_SOP_CLASSES, derive_uid, is_uid
 from pulmonode.dicom_io.limits import MAX_SLICES
 from pulmonode.dicom_io.pixels import is_lossy
 from pulmonode.dicom_io.selection import choose_slices
-from pulmonode.dicom_io.slices import AIR_HU, Slice, require_air
+from pulmonode.dicom_io.slices import AIR_HU, Slice, odd_slices, require_air
 from pulmonode.errors import NothingToAnalyse, SettingsError, UnfitInput
 from pulmonode.progress import Progress, quiet
 from pulmonode.volume import Acquisition, Volume
@@ -107,9 +107,14 @@ def load_series(files: Iterable[Path], *, progress: Progress = quiet) -> Series:
     for piece in slices:
         piece.dataset.pop("PixelData", None)
     require_air(stored)
+    if odd := [index for index in odd_slices(stored) if not stack.is_gap[index - 1 : index + 1].any()]:
+        raise UnfitInput(
+            f"The slice at {stack.place_of(odd[0])} does not fit between its neighbours: "
+            "it is blank or damaged, or its rescale is wrong."
+        )
     warnings += _limits(stack, slices, acquisition)
     hu = stack.to_volume(stored, fill=AIR_HU)
-    volume = Volume(hu, stack.orientation.spacing_mm, acquisition, tuple(warnings))
+    volume = Volume(hu, stack.orientation.spacing_mm, acquisition, tuple(warnings), stack.gaps)
     return Series(volume, stack, tuple(slices), sha256)
 
 

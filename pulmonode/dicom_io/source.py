@@ -8,7 +8,9 @@ from pydicom.dataelem import DataElement
 from pydicom.dataset import Dataset
 
 from pulmonode.dicom_io.headers import text
+from pulmonode.dicom_io.limits import MAX_NESTING
 from pulmonode.dicom_io.series import Series
+from pulmonode.errors import UnfitInput
 
 # Of the Patient, General Study and Patient Study modules (PS3.3 C.7.1.1, C.7.2.1 and C.7.2.2).
 _COPIED = (
@@ -33,14 +35,16 @@ def patient_and_study(header: Dataset) -> Dataset:
     return copied
 
 
-def _copy(elements: Iterable[DataElement]) -> Dataset:
+def _copy(elements: Iterable[DataElement], depth: int = 0) -> Dataset:
+    if depth > MAX_NESTING:
+        raise UnfitInput(f"An image is over the limit of {MAX_NESTING} sequences within each other.")
     copied = Dataset()
     for element in elements:
         value = element.value
         if element.is_private:
             continue
         if element.VR == "SQ":
-            value = [_copy(inner) for inner in value]
+            value = [_copy(inner, depth + 1) for inner in value]
         elif element.VR == "PN" and element.VM == 1:
             value = str(value)
         elif element.VR in _DOTTED and re.fullmatch(_DOTTED[element.VR], str(value)):

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pulmonode.analysis import gaps
 from pulmonode.analysis import masks as tidy
 from pulmonode.analysis.plausibility import Verdict, check_lungs, doubt_about_lobes
 from pulmonode.config.segmentation import SegmentationSettings
-from pulmonode.errors import UnfitInput
+from pulmonode.errors import NothingToAnalyse, UnfitInput
 from pulmonode.findings import GivenMasks, Masks, region_name
 from pulmonode.models.engines import load_engine
 from pulmonode.models.engines.base import Engine, Part
@@ -57,14 +58,14 @@ def segment(
     given: GivenMasks | None = None,
     progress: Progress = quiet,
 ) -> Segmentation:
-    """Raises NothingToAnalyse if the scan shows no lungs, and UnfitInput if a mask is implausible."""
+    """Raises NothingToAnalyse for no lungs, IncompleteSeries for a gap in them, UnfitInput for a bad mask."""
     load_engines(settings)
     given = given or GivenMasks()
     run = _Run(volume, settings)
     progress(STAGE, 0, 3)
     lungs = _lungs(run, given)
-    verdict = check_lungs(volume, lungs)
-    warnings = _warnings(verdict)
+    verdict = _check(volume, lungs)
+    warnings = [*_warnings(verdict), *gaps.gap_warnings(volume)]
     if verdict.missing and given.lungs is None:
         lungs[lungs == verdict.missing] = 0
     progress(STAGE, 1, 3)
@@ -74,6 +75,7 @@ def segment(
     else:
         opacities = given.opacities.copy()
         lungs = _widen_to(lungs, opacities, volume)
+        gaps.require_lungs_clear_of_gaps(volume, lungs)
     tidy.classify_opacities(volume.hu, lungs, opacities, settings.consolidation_hu)
     progress(STAGE, 2, 3)
 
@@ -114,6 +116,22 @@ def _lungs(run: _Run, given: GivenMasks) -> Labels:
     if sides is None:
         return tidy.fill_from_nearest(run.part("lungs", None), given.lungs > 0, run.volume.spacing_mm)
     return sides
+
+
+def _check(volume: Volume, lungs: Labels) -> Verdict:
+    """A gap may be why the lungs are absent or implausible, and then more slices may yet put it right."""
+    try:
+        verdict = check_lungs(volume, lungs)
+    except NothingToAnalyse:
+        gaps.require_no_hiding_place(volume)
+        raise
+    except UnfitInput:
+        gaps.require_lungs_clear_of_gaps(volume, lungs)
+        raise
+    gaps.require_lungs_clear_of_gaps(volume, lungs)
+    if verdict.missing:
+        gaps.require_no_hiding_place(volume, axes=(2,))
+    return verdict
 
 
 def _widen_to(lungs: Labels, opacities: Labels, volume: Volume) -> Labels:

@@ -5,10 +5,13 @@ import subprocess
 
 import numpy as np
 import pydicom
+import pytest
 import SimpleITK as sitk
 from pydicom.dataset import Dataset
-from pydicom.uid import EnhancedCTImageStorage, generate_uid
+from pydicom.encaps import encapsulate
+from pydicom.uid import EnhancedCTImageStorage, ExplicitVRLittleEndian, generate_uid
 
+from pulmonode.dicom_io.pixels import decode_frame
 from pulmonode.dicom_io.series import load_series
 from pulmonode.findings import Findings, Lobe, Lung, Masks, Measurement, Opacity, Provenance, region_name
 from tests.needs import program
@@ -28,6 +31,38 @@ def save(images, folder):
 
 def load(images, folder):
     return load_series(save(images, folder))
+
+
+def assert_same(series, clean):
+    np.testing.assert_array_equal(series.volume.hu, clean.volume.hu)
+    assert series.volume.hu.dtype == np.int16
+    assert series.volume.spacing_mm == pytest.approx(clean.volume.spacing_mm)
+
+
+def assert_goes_back(series, images):
+    """What lies on the volume's grid returns to the very pixels that it came from."""
+    stored = {image.SOPInstanceUID: pixels(image) for image in images}
+    for piece, plane in zip(series.slices, series.stack.to_stored(series.volume.hu), strict=True):
+        np.testing.assert_array_equal(plane + 1024, stored[piece.dataset.SOPInstanceUID])
+
+
+def shrunk(folder, rows, columns):
+    """A real series, feet first and uncompressed, with only some of its rows and columns."""
+    images = sorted(map(pydicom.dcmread, folder.iterdir()), key=lambda each: each.ImagePositionPatient[2])
+    for image in images:
+        array = decode_frame(image, 0)[rows, columns]
+        del image.PixelData
+        image.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
+        image.PixelSpacing = np.round(np.multiply(image.PixelSpacing, [rows.step, columns.step]), 6).tolist()
+        set_pixels(image, array)
+        image["PixelData"].VR = "OW"
+    return images
+
+
+def compress(image, syntax, stream):
+    image.file_meta.TransferSyntaxUID = syntax
+    image.PixelData = encapsulate([bytes(stream)])
+    image["PixelData"].VR = "OB"
 
 
 def change(images, **attributes):

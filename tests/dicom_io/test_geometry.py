@@ -4,9 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
-from pulmonode.dicom_io.errors import IncompleteSeries
 from pulmonode.dicom_io.geometry import Orientation, Stack
-from pulmonode.errors import UnfitInput
+from pulmonode.errors import IncompleteSeries, UnfitInput
 
 AXIAL = np.array([[0, 0.7, 0], [0.7, 0, 0]])
 seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)
@@ -55,5 +54,20 @@ def test_sections_of_any_step_and_tilt_give_each_slice_its_share(sections, slope
 @given(st.floats(0.05, 0.6), st.integers(0, 1000))
 def test_a_random_loss_of_slices_is_always_seen(share, seed):
     heights = np.flatnonzero(np.random.default_rng(seed).random(255) > share) * 1.25
-    with pytest.raises(IncompleteSeries):
-        Stack(np.outer(heights, [0, 0, 1]), AXIAL, (4, 5))
+    assert Stack(np.outer(heights, [0, 0, 1]), AXIAL, (4, 5)).gaps
+
+
+@pytest.mark.parametrize("step", [0.13, 0.25, 0.3, 0.45, 0.625])
+def test_positions_rounded_to_a_tenth_of_a_mm_make_no_gap(step):
+    assert not Stack(np.outer(np.round(np.arange(300) * step, 1), [0, 0, 1]), AXIAL, (4, 5)).gaps
+
+
+def test_a_second_block_off_the_first_ones_grid_leaves_the_step_exact():
+    stack = Stack(np.outer(np.r_[0:40:2, 101:141:2], [0, 0, 1]), AXIAL, (4, 5))
+    assert (stack.is_even, stack.step_mm, len(stack.gaps)) == (True, 2, 1)
+
+
+@pytest.mark.parametrize("heights", [np.arange(10) * 20, np.r_[0:3:0.1, 2000]], ids=["sparse", "far apart"])
+def test_a_series_that_is_mostly_gap_gets_no_grid(heights):
+    with pytest.raises(IncompleteSeries, match="Gaps: "):
+        Stack(np.outer(heights, [0, 0, 1]), AXIAL, (512, 512))

@@ -2,7 +2,6 @@ import copy
 import itertools
 import logging
 import random
-import shutil
 import subprocess
 
 import imagecodecs
@@ -12,10 +11,9 @@ import pytest
 import SimpleITK as sitk
 from pydicom import uid
 from pydicom.dataelem import RawDataElement
-from pydicom.encaps import encapsulate, get_frame
+from pydicom.encaps import get_frame
 from pydicom.tag import Tag
 
-from pulmonode.dicom_io.errors import IncompleteSeries
 from pulmonode.dicom_io.headers import read_file
 from pulmonode.dicom_io.identity import DECODABLE_SYNTAXES
 from pulmonode.dicom_io.pixels import is_lossy
@@ -24,20 +22,13 @@ from pulmonode.dicom_io.series import find_series, load_series
 from pulmonode.dicom_io.slices import read_slice
 from pulmonode.errors import NothingToAnalyse, UnfitInput
 from tests.dicom_io import scans
-from tests.dicom_io.scans import change, clone, move, pixels, save, set_pixels
+from tests.dicom_io.scans import assert_same, change, clone, compress, move, pixels, save, set_pixels
 from tests.needs import program
 
 
-def assert_same(series, clean):
-    np.testing.assert_array_equal(series.volume.hu, clean.volume.hu)
-    assert series.volume.hu.dtype == np.int16
-    assert series.volume.spacing_mm == pytest.approx(clean.volume.spacing_mm)
-
-
-def compress(image, syntax, stream):
-    image.file_meta.TransferSyntaxUID = syntax
-    image.PixelData = encapsulate([bytes(stream)])
-    image["PixelData"].VR = "OB"
+def mapping(unit):
+    code = change([pydicom.Dataset()], CodeValue=unit, CodingSchemeDesignator="UCUM", CodeMeaning=unit)
+    return change([pydicom.Dataset()], MeasurementUnitsCodeSequence=code)[0]
 
 
 @pytest.mark.parametrize("name", ["covid-ricord", "tumour-lung1", "partial-lungs"])
@@ -88,9 +79,7 @@ def test_any_way_up_gives_the_same_volume_and_masks_go_back(images, loaded, clea
     random.Random(0).shuffle(change(images, SpacingBetweenSlices=-7, InstanceNumber=1))
     series = loaded(images)
     assert_same(series, clean)
-    stored = {image.SOPInstanceUID: pixels(image) for image in images}
-    for piece, plane in zip(series.slices, series.stack.to_stored(series.volume.hu), strict=True):
-        np.testing.assert_array_equal(plane + 1024, stored[piece.dataset.SOPInstanceUID])
+    scans.assert_goes_back(series, images)
 
 
 def test_coronal_slices_give_the_same_volume(images, loaded, clean):
@@ -121,16 +110,48 @@ def test_rescale_may_differ_by_slice(images, loaded, clean):
     assert_same(loaded(images), clean)
 
 
+def test_values_mapped_to_hounsfield_units_are_read(images, loaded, clean):
+    mappings = [mapping("mg/ml"), mapping("[hnsf'U]")]
+    assert_same(loaded(change(images, RealWorldValueMappingSequence=mappings)), clean)
+
+
+@pytest.mark.parametrize(
+    "coder",
+    [
+        ["dcmconv", "+tb"],
+        ["dcmconv", "+td"],
+        ["dcmconv", "+ti"],
+        ["dcmcrle"],
+        ["dcmcjpls", "-ot", "+fs", "1"],
+    ],
+)
+@pytest.mark.parametrize("multi_frame", [False, True])
+def test_a_series_recoded_by_dcmtk_is_the_same(images, tmp_path, coder, multi_frame):
+    paths = save(scans.enhanced(images[:5]) if multi_frame else images[:5], tmp_path)
+    before = load_series(paths).sha256
+    for path in paths:
+        subprocess.run([program(coder[0]), *coder[1:], path, path.with_suffix(".new")], check=True)
+    assert load_series(tmp_path.glob("*.new")).sha256 == before
+
+
+def test_overlapping_slices_count_once(images, loaded, clean):
+    series = loaded(change(images, SliceThickness=6, SpacingBetweenSlices=6))
+    assert_same(series, clean)
+    assert not series.volume.warnings
+
+
 def test_fractions_of_a_unit_are_kept(images, loaded, clean):
     hu = loaded(change(images, RescaleIntercept=-1023.5)).volume.hu
     assert hu.dtype == np.float32
     np.testing.assert_array_equal(hu, clean.volume.hu + 0.5)
 
 
-def test_padding_at_the_top_of_an_unsigned_range_is_air(images, loaded):
+@pytest.mark.parametrize("declared", [("US", 63536), ("SS", -2000), None])
+def test_padding_at_the_top_of_an_unsigned_range_is_air(images, loaded, declared):
     for image in images:
         set_pixels(image, np.pad(pixels(image), 1, constant_values=63536))
-        image.add_new("PixelPaddingValue", "US", 63536)
+        if declared:
+            image.add_new("PixelPaddingValue", *declared)
     assert (loaded(images).volume.hu[:, 0] == -1024).all()
 
 
@@ -170,54 +191,20 @@ def test_rounded_positions_are_even(images, loaded):
     assert volume.spacing_mm[0] == pytest.approx(0.625, rel=0.002)
 
 
+@pytest.mark.parametrize("upside_down", [False, True])
 @pytest.mark.parametrize("lost", [[1], [20], [38], range(10, 25), [10, 12, 14], range(2, 38, 3)])
-def test_a_gap_is_named_in_mm(images, loaded, lost):
+def test_a_gap_is_named_in_mm_and_every_slice_keeps_its_place(images, loaded, clean, lost, upside_down):
     start = images[lost[0] - 1].ImagePositionPatient[2]
-    with pytest.raises(IncompleteSeries, match=rf"Gaps: \d+ mm between z = {start:g} and"):
-        loaded([image for index, image in enumerate(images) if index not in lost])
-
-
-def test_copies_by_another_route_change_nothing(small_files, clean, tmp_path):
-    recoded = [tmp_path / path.name for path in small_files[:6]]
-    for source, target, coder in zip(
-        small_files, recoded, itertools.cycle([["dcmcjpeg"], ["dcmcjpls", "+en", "+un"]])
-    ):
-        subprocess.run([program(coder[0]), *coder[1:], source, target], check=True)
-    series = load_series([*recoded, *small_files, *small_files[::2]])
-    assert (series.sha256, series.volume.warnings) == (clean.sha256, ())
-
-
-def test_strays_are_set_aside(images, loaded, clean, data):
-    shared = {
-        key: images[0].get(key)
-        for key in ("SeriesInstanceUID", "StudyInstanceUID", "PatientID", "PatientName")
-    }
-    strays = change(
-        [read_file(data / "single" / name) for name in ("localizer.dcm", "screen-capture.dcm")], **shared
-    )
-    reformats = clone(images * 2, ImageOrientationPatient=[1, 0, 0, 0, 0, -1])
-    projections = clone(images[:3], ImageType=["DERIVED", "SECONDARY", "AXIAL", "MIP"])
-    assert loaded(strays + reformats + projections + images).sha256 == clean.sha256
-
-
-@pytest.mark.parametrize("offset", [0, 1.1])
-@pytest.mark.parametrize("per_rotation", [False, True])
-def test_two_phases_are_split_by_acquisition(images, loaded, clean, offset, per_rotation):
-    later = clone(images, RescaleIntercept=-1000)
-    for index, image in enumerate(images + later):
-        image.AcquisitionNumber = index // (4 if per_rotation else 40)
-    for image in later:
-        move(image, [0, 0, offset])
-    series = loaded(later + images)
-    assert_same(series, clean)
-    assert "2 times" in series.volume.warnings[0]
-
-
-def test_two_phases_are_split_by_time_or_refused(images, loaded, clean):
-    later = clone(change(images, AcquisitionTime="100000"), RescaleIntercept=-1000)
-    with pytest.raises(UnfitInput, match="same position"):
-        loaded(later + images)
-    assert_same(loaded(change(later, AcquisitionTime="100100") + images), clean)
+    scans.turn(images, transpose=False, flip_rows=upside_down, flip_columns=False)
+    kept = np.delete(np.arange(40), lost)
+    series = loaded([images[index] for index in kept])
+    gaps = sorted(series.volume.gaps, key=lambda gap: gap.before)
+    assert [plane for gap in gaps for plane in range(gap.before + 1, gap.after)] == list(lost)
+    length = 3 * (gaps[0].after - gaps[0].before)
+    assert gaps[0].words == f"{length} mm between z = {start:g} and {start + length:g} mm"
+    assert series.volume.spacing_mm == pytest.approx(clean.volume.spacing_mm)
+    np.testing.assert_array_equal(series.volume.hu[kept], clean.volume.hu[kept])
+    scans.assert_goes_back(series, images)
 
 
 @pytest.mark.filterwarnings("ignore:Invalid value")
@@ -240,6 +227,15 @@ def test_two_phases_are_split_by_time_or_refused(images, loaded, clean):
         (slice(None), {"ImageType": ["DERIVED", "PRIMARY", "AXIAL", "MAT_SPECIFIC"]}, "MAT_SPECIFIC"),
         (slice(None), {"SeriesDescription": "Thorax_MIP 10mm"}, "MIP"),
         (slice(None), {"RescaleIntercept": 0}, "no air"),
+        (slice(None), {"ImageType": ["DERIVED", "SECONDARY", "AXIAL", "DE_IODINE"]}, "IODINE"),
+        (slice(None), {"SeriesDescription": "Iodine no Water [mg/ml]"}, "IODINE"),
+        (slice(None), {"RealWorldValueMappingSequence": [mapping("mg/ml")]}, "not Hounsfield"),
+        (slice(9, 10), {"RescaleIntercept": -800}, "slice at z = .* does not fit"),
+        (slice(9, 10), {"PixelData": bytes(2 * 63 * 85)}, "does not fit"),
+        (slice(None), {"Columns": 80}, "size that its header states"),
+        (slice(None), {"PixelSpacing": [500, 500]}, "over the limit of 1,500 mm"),
+        (slice(None), {"PixelSpacing": [1e-9, 1e-9]}, "under the limit"),
+        (slice(1), {"ImagePositionPatient": [0, 0, 90_000]}, "over the limit of 3,000 mm"),
     ],
 )
 def test_unfit_series_are_refused_with_the_cause(images, loaded, which, attributes, cause):
@@ -268,25 +264,6 @@ def test_a_jpeg_stream_that_ends_early_is_refused(data):
     compress(image, uid.JPEGLosslessSV1, get_frame(image.PixelData, 0)[:100_000])
     with pytest.raises(UnfitInput, match="cut short"):
         read_slice(image, 0).hu()
-
-
-def test_mutated_files_are_analysed_or_refused_but_never_crash(small_files, tmp_path):
-    generator, refused = random.Random(1), 0
-    paths = [shutil.copy(path, tmp_path) for path in small_files[:6]]
-    original = small_files[0].read_bytes()
-    for attempt in range(150):
-        mutated = bytearray(original if attempt % 5 else original[: generator.randrange(len(original))])
-        for _ in range(3):
-            mutated[generator.randrange(min(len(mutated), len(original) - 2 * 63 * 85))] = (
-                generator.randrange(256)
-            )
-        (tmp_path / small_files[0].name).write_bytes(mutated)
-        try:
-            series = load_series(paths)
-            write_result(series, scans.threshold_findings(series.volume), tmp_path / "out")
-        except UnfitInput:
-            refused += 1
-    assert 30 <= refused < 150
 
 
 def test_malformed_identity_is_quoted_nowhere(images, tmp_path, caplog, recwarn):
