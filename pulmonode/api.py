@@ -13,6 +13,7 @@ from pulmonode.dicom_io import objects
 from pulmonode.dicom_io.images import Image, read_image
 from pulmonode.dicom_io.results import Result, ResultObject, require_replaceable, write_result
 from pulmonode.dicom_io.series import Series, load_series
+from pulmonode.dicom_io.succession import Digest
 from pulmonode.findings import Findings, GivenMasks
 from pulmonode.progress import Progress, quiet
 from pulmonode.volume import Volume
@@ -79,6 +80,7 @@ def analyze_loaded(
     progress: Progress,
     earlier: Iterable[Path] = (),
     wanted: Iterable[ObjectOptions] = (DEFAULT_OPTIONS,),
+    standing: Digest | None = None,
 ) -> Result:
     require_replaceable(out)
     context = gather(series, profile, earlier)
@@ -86,6 +88,6 @@ def analyze_loaded(
 
     findings = pipeline.analyze(series.volume, profile, masks=masks, context=context, progress=progress)
     progress("write", 0, 1)
-    result = write_result(series, findings, out, wanted)
+    result = write_result(series, findings, out, wanted, standing)
     progress("write", 1, 1)
     return result

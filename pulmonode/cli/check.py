@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from pulmonode.cli.shared import DEFAULT_CONFIG, Config, print_table, printable
-from pulmonode.errors import NothingToAnalyse, TryLater, UnfitInput
+from pulmonode.errors import TryLater
 
 if TYPE_CHECKING:
     from pulmonode.config.settings import Settings
@@ -56,8 +56,7 @@ def _scores(settings: "Settings") -> list[str]:
 
 def _explain_routing(folder: Path, settings: "Settings", sender: str, called: str) -> None:
     from pulmonode.dicom_io.errors import hushed
-    from pulmonode.dicom_io.series import find_series
-    from pulmonode.node.triage import triage
+    from pulmonode.node.explanation import explain
 
     unknown_sender = sender and settings.senders and sender not in [s.ae_title for s in settings.senders]
     if unknown_sender or called not in settings.called_titles:
@@ -65,15 +64,5 @@ def _explain_routing(folder: Path, settings: "Settings", sender: str, called: st
         typer.echo(f"\nThe association would be rejected: {cause}.")
         return
     with hushed():
-        for series in find_series(folder):
-            decision = triage(series.files, settings, sender=sender, called=called)
-            typer.echo(
-                "\n" + printable(f"Series {series.uid} ({len(series.files)} files) {decision.description}")
-            )
-            match decision.outcome:
-                case NothingToAnalyse() as reason:
-                    typer.echo(f"  skipped: {reason}")
-                case UnfitInput() as reason:
-                    typer.echo(f"  refused: {reason}")
-                case route:
-                    typer.echo(f"  if it proves to be a chest volume: {route}")
+        for heading, verdict in explain(folder, settings, sender=sender, called=called):
+            typer.echo(f"\n{printable(heading)}\n  {printable(verdict)}")

@@ -1,9 +1,9 @@
-"""Routing rules: which profile and destinations a series gets."""
+"""Routing rules: which series are analysed, under which profile, how soon and for whom."""
 
 import difflib
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from pulmonode.config.values import AETitle, OneOrMore, ProfileName, Text, Values
 
@@ -31,12 +31,17 @@ class Condition(Values):
     """Holds when a value of one of the attributes passes every test given. Letter case is ignored."""
 
     attribute: OneOrMore[Attribute]
+    """DICOM keywords. Inside a sequence: `SequenceKeyword.AttributeKeyword`."""
     equals: OneOrMore[Text] | None = None
+    """The value is one of these. Numbers compare as numbers."""
     contains: OneOrMore[Text] | None = None
+    """The value contains one of these."""
     affirms: OneOrMore[Text] | None = None
     """Whole words that are stated as a fact: not denied, doubted or past, in any of the attributes."""
     at_least: float | None = None
+    """The value is a number, and no smaller."""
     at_most: float | None = None
+    """The value is a number, and no larger."""
     unless: OneOrMore[Text] | None = None
     """The condition fails if any of the attributes contains one of these."""
 
@@ -47,13 +52,31 @@ class Condition(Values):
         return self
 
 
+Reconstructions = Annotated[dict[Text, OneOrMore[Condition]], Field(min_length=1)]
+SeriesChoice = Annotated[
+    Annotated[Literal["best", "all", "none"], Tag("word")] | Annotated[Reconstructions, Tag("named")],
+    Discriminator(lambda value: "named" if isinstance(value, dict) else "word"),
+    BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value),
+]
+
+
 class Rule(Values):
     """Applies when everything given under `sender`, `called` and `where` holds."""
 
     name: Text
+    """Shown in the job's timeline, and by `check`."""
     sender: OneOrMore[AETitle] | None = None
+    """The AE title that the sender calls from."""
     called: OneOrMore[AETitle] | None = None
     """The AE title that the sender called. The node answers to every title named here."""
     where: OneOrMore[Condition] = Field(default=())
+    """Conditions on the header of one of the series' slices."""
     profile: ProfileName | None = None
+    """Left out, it is the top-level `profile`."""
     destinations: OneOrMore[Text] | None = None
+    """Left out, it is every destination."""
+    priority: int = Field(default=0, ge=-1000, le=1000, strict=True)
+    """Higher is analysed first."""
+    series: SeriesChoice = "best"
+    """Which of a study's matching series are analysed: `best`, `all`, `none`, or names with conditions, which
+    take the best series for each name."""

@@ -1,5 +1,6 @@
 """What all the objects of one result have in common."""
 
+import textwrap
 from dataclasses import asdict, dataclass
 from datetime import datetime
 from functools import cached_property
@@ -15,9 +16,12 @@ from pulmonode.dicom_io.headers import number
 from pulmonode.dicom_io.identity import MANUFACTURER, derive_uid
 from pulmonode.dicom_io.series import Series
 from pulmonode.dicom_io.source import patient_and_study
+from pulmonode.dicom_io.succession import Replaced
 from pulmonode.findings import Findings
 
 PARTIAL = "The scan does not cover the whole of the lungs. The numbers describe the scanned part only."
+
+MAX_DESCRIPTION = 64
 
 READING_ORDER = (
     *("pictures", "summary_sr", "summary_pdf", "overlays"),
@@ -35,10 +39,16 @@ class Authoring:
     findings: Findings
     time: datetime
     options: ObjectOptions = DEFAULT_OPTIONS
+    replaces: Replaced | None = None
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """The warnings, less the one that pictures show as a banner."""
+        return (str(self.replaces), *self.findings.warnings) if self.replaces else self.findings.warnings
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        return (PARTIAL, *self.findings.warnings) if self.findings.partial else self.findings.warnings
+        return (PARTIAL, *self.notes) if self.findings.partial else self.notes
 
     @property
     def parameters(self) -> dict[str, str]:
@@ -55,19 +65,29 @@ class Authoring:
 
     def new_object(self, kind: str, sop_class_uid: str, modality: str, subject: str) -> Dataset:
         """The first object of a series of its own, with the UIDs of the variant that `options` ask for."""
-        partial = "PARTIAL " if self.findings.partial else ""
         return new_object(
             patient_and_study(self.series.header),
             kind=kind,
             seed=self.uid_of(self.options.variant(kind)),
             sop_class_uid=sop_class_uid,
             modality=modality,
-            # The subject first, since viewers list only the start.
-            description=f"{partial}{subject[0].upper()}{subject[1:]}, {MANUFACTURER} (research use)",
+            description=self._description(kind, subject),
             source_number=number(self.series.header, "SeriesNumber"),
             version=self.findings.provenance.version,
             time=self.time,
         )
+
+    def _description(self, kind: str, subject: str) -> str:
+        """The subject first, since viewers list only the start."""
+        start = f"{'PARTIAL ' * self.findings.partial}{subject[0].upper()}{subject[1:]}"
+        end = f", {MANUFACTURER} (research use)"
+        if self.replaces:
+            end = f", replaces old {_series_number(self.replaces.series_number, kind)} (research use)"
+        return textwrap.shorten(start, MAX_DESCRIPTION - len(end), placeholder="") + end
+
+
+def _series_number(source_number: float | None, kind: str) -> int:
+    return 9001 + 10 * int(min(max(source_number or 0, 0), 10**8)) + READING_ORDER.index(kind)
 
 
 def new_object(
@@ -86,7 +106,7 @@ def new_object(
     dataset = highdicom.SOPClass(
         study_instance_uid=identity.StudyInstanceUID,
         series_instance_uid=derive_uid(seed, "series"),
-        series_number=9001 + 10 * int(min(max(source_number or 0, 0), 10**8)) + READING_ORDER.index(kind),
+        series_number=_series_number(source_number, kind),
         series_description=description,
         sop_instance_uid=seed,
         sop_class_uid=sop_class_uid,
@@ -111,6 +131,7 @@ def new_object(
     )
     # highdicom is given no identity, because it refuses the flawed values that real headers hold.
     dataset.update(identity)
+    dataset.InstanceCreationDate, dataset.InstanceCreationTime = dataset.ContentDate, dataset.ContentTime
     return dataset
 
 

@@ -24,11 +24,11 @@ from pulmonode.dicom_io.seg import Segmentation, build_seg, segmentations
 from pulmonode.dicom_io.series import Series
 from pulmonode.dicom_io.source import describe_source, patient_and_study
 from pulmonode.dicom_io.sr import build_segment_report, build_summary
+from pulmonode.dicom_io.succession import FINDINGS_FILE, Digest
 from pulmonode.errors import SettingsError, UnfitInput
 from pulmonode.findings import RESEARCH_USE, Findings, Measurement
 from pulmonode.version import VERSION
 
-FINDINGS_FILE = "findings.json"
 FINDINGS_FORMAT = 1
 STAMP_FILE = ".inputs"
 """By which `analyze` knows a finished series when it resumes."""
@@ -60,16 +60,21 @@ class Result:
 
 
 def write_result(
-    series: Series, findings: Findings, folder: Path, wanted: Iterable[ObjectOptions] = (DEFAULT_OPTIONS,)
+    series: Series,
+    findings: Findings,
+    folder: Path,
+    wanted: Iterable[ObjectOptions] = (DEFAULT_OPTIONS,),
+    standing: Digest | None = None,
 ) -> Result:
     """Write `folder`, with each object that one of `wanted` asks for and no other.
 
-    If it holds this very result, its bytes are kept; another result is replaced.
+    If it holds this very result, its bytes are kept; another result is replaced. `standing` is what the
+    archive already has: the result is either that one again, byte for byte, or says that it replaces it.
     """
     with hushed():
         with unfit_if_damaged("The patient or study information"):
             source, identity = describe_source(series), patient_and_study(series.header)
-        document = {
+        document: dict[str, object] = {
             "source": source,
             "provenance": asdict(findings.provenance),
             "extraction": findings.extraction,
@@ -79,7 +84,15 @@ def write_result(
             "inputs": [_plain(measurement) for measurement in findings.inputs],
         }
         masks = segmentations(findings.masks, series)
-        authoring = Authoring(_content_uid(document, identity, masks), series, findings, datetime.now())
+        content_uid = _content_uid(document, identity, masks)
+        replaces, time = None, datetime.now().replace(microsecond=0)
+        if standing and standing.content_uid == content_uid:
+            replaces, time = standing.replaces, standing.written_at or time
+        elif standing:
+            replaces = standing.replaced_by(source)
+        document |= {"content_uid": content_uid, "replaces": replaces and asdict(replaces)}
+        seed = derive_uid(content_uid, ascii(replaces)) if replaces else content_uid
+        authoring = Authoring(seed, series, findings, time, replaces=replaces)
         variants = _variants(wanted)
         # An object keeps its UIDs whatever else is asked for, but a folder with other objects is another.
         uid = authoring.uid_of("result", *variants)

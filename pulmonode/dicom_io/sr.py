@@ -95,7 +95,14 @@ def build_summary(authoring: Authoring, *, standard_title: bool = False) -> Data
     ]
     findings = [content.container(_FINDINGS, paragraphs)] if paragraphs else []
     title = _STANDARD_TITLE if standard_title else _SUMMARY_TITLE
-    return _report(authoring, "summary_sr", "summary", title, findings, groups, [])
+    report = _report(authoring, "summary_sr", "summary", title, findings, groups, [])
+    earlier = authoring.replaces.summaries if authoring.replaces else {}
+    if uid := earlier.get(authoring.options.variant("summary_sr")):
+        document = item(ReferencedSOPClassUID=ComprehensiveSRStorage, ReferencedSOPInstanceUID=uid)
+        series = item(SeriesInstanceUID=derive_uid(uid, "series"), ReferencedSOPSequence=[document])
+        study = item(StudyInstanceUID=report.StudyInstanceUID, ReferencedSeriesSequence=[series])
+        add_sequence(report, "PredecessorDocumentsSequence", [study])
+    return report
 
 
 def _describes_radiomics(measurement: Measurement) -> bool:

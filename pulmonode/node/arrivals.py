@@ -7,22 +7,23 @@ spool belongs to a job. The timers live in memory, which keeps the table out of 
 import logging
 import threading
 import time
+from collections import defaultdict
 from dataclasses import asdict, dataclass, field
 
 from sqlalchemy import select
 
 from pulmonode.config.settings import Settings
-from pulmonode.errors import NothingToAnalyse, UnfitInput
-from pulmonode.node import notices
+from pulmonode.node import closing, notices
 from pulmonode.node.database import Database
-from pulmonode.node.spool import Spool
+from pulmonode.node.spool import Draft, Spool
+from pulmonode.node.standing import OPEN_STATES
 from pulmonode.node.tables import Job, JobState
-from pulmonode.node.triage import Triage, triage
+from pulmonode.node.triage import Triager
 
 logger = logging.getLogger(__name__)
 
-# Nothing has left the node yet in these states, so more images can still join the job.
-OPEN_STATES = (JobState.RECEIVING, JobState.QUEUED, JobState.ANALYSING, JobState.WAITING)
+CLOSING_SECONDS = 0.5
+"""After this long, further quiet studies wait for the next sweep, which has other work too."""
 
 
 @dataclass(frozen=True)
@@ -39,68 +40,100 @@ class _Arrival:
     last_at: float = field(default_factory=time.monotonic)
     writers: int = 0
     associations: set[threading.Thread] = field(default_factory=set)
+    broken_off: bool = False
+    """We stopped, or turned an image away, and the sender has not come back since."""
 
 
 class Arrivals:
     def __init__(self, settings: Settings, database: Database, spool: Spool) -> None:
-        self._settings, self._database, self._spool = settings, database, spool
+        self._settings, self._database, self.spool = settings, database, spool
+        self._triager = Triager(settings)
         self._lock = threading.Lock()
         with database.reading() as session:
             self._open = {
-                Origin(job.study_uid, job.series_uid, job.sender, job.called): _Arrival(job.id)
+                Origin(job.study_uid, job.series_uid, job.sender, job.called): _Arrival(
+                    job.id, broken_off=True
+                )
                 for job in session.scalars(select(Job).filter_by(state=JobState.RECEIVING))
             }
 
-    def accept(
-        self, origin: Origin, file_header: bytes, dataset: bytes, association: threading.Thread
-    ) -> None:
+    def accept(self, origin: Origin, draft: Draft, association: threading.Thread) -> None:
         """Store one instance durably. Its study is held open for as long as `association` lives."""
         with self._lock:
-            if origin not in self._open:
-                self._open[origin] = _Arrival(self._open_job(origin))
-            arrival = self._open[origin]
+            if (arrival := self._open.get(origin)) is None:
+                arrival = self._open[origin] = _Arrival(self._open_job(origin))
             arrival.writers += 1
-            arrival.associations = {association, *(a for a in arrival.associations if a.is_alive())}
+            if association not in arrival.associations:
+                arrival.associations = {association, *(a for a in arrival.associations if a.is_alive())}
+        stored = False
         try:
-            self._spool.store(origin.series_uid, file_header, dataset)
+            self.spool.store(origin.series_uid, draft)
+            stored = True
         finally:
             with self._lock:
                 arrival.writers -= 1
-                arrival.last_at = time.monotonic()
+                arrival.last_at, arrival.broken_off = time.monotonic(), not stored
 
     def close_quiet(self) -> bool:
-        """Route every series whose study has gone quiet. True if there was one."""
+        """Route the series of every study that has gone quiet. True if there was one."""
         with self._lock:
-            busy = {origin.study_uid for origin, arrival in self._open.items() if self._is_busy(arrival)}
-            quiet = [
-                (o, arrival, arrival.last_at) for o, arrival in self._open.items() if o.study_uid not in busy
-            ]
-        for origin, arrival, last_at in quiet:
+            studies = self._quiet_studies()
+        deadline = time.monotonic() + CLOSING_SECONDS
+        for study_uid, arrivals in studies.items():
             try:
-                self._close(origin, arrival, last_at)
+                self._close(study_uid, arrivals)
             except Exception:
-                logger.exception("job %d could not be queued, and waits another quiet period", arrival.job_id)
-                arrival.last_at = time.monotonic()
-        return bool(quiet)
+                numbers = ", ".join(str(arrival.job_id) for arrival in arrivals.values())
+                logger.exception("job %s could not be queued, and waits another quiet period", numbers)
+                for arrival in arrivals.values():
+                    arrival.last_at, arrival.broken_off = time.monotonic(), False
+            if time.monotonic() > deadline:
+                break
+        return bool(studies)
 
-    def _close(self, origin: Origin, arrival: _Arrival, last_at: float) -> None:
-        files = self._spool.files(origin.series_uid)
-        decision = triage(files, self._settings, sender=origin.sender, called=origin.called)
-        with self._lock:
-            # An image may have come while the header was read.
-            if not arrival.writers and arrival.last_at == last_at:
-                self._close_job(arrival, [path.name for path in files], decision)
-                del self._open[origin]
+    def _quiet_studies(self) -> dict[str, dict[Origin, _Arrival]]:
+        series = {origin.series_uid for origin, arrival in self._open.items() if self._is_busy(arrival)}
+        # A series that is arriving in another study may be a correction, and holds this one too.
+        busy = {origin.study_uid for origin in self._open if origin.series_uid in series}
+        studies: dict[str, dict[Origin, _Arrival]] = defaultdict(dict)
+        for origin, arrival in self._open.items():
+            if origin.study_uid not in busy:
+                studies[origin.study_uid][origin] = arrival
+        return studies
 
     def _is_busy(self, arrival: _Arrival) -> bool:
         series = self._settings.series
-        held = any(association.is_alive() for association in arrival.associations)
+        held = arrival.broken_off or any(association.is_alive() for association in arrival.associations)
         wait = series.longest_wait_seconds if held else series.quiet_seconds
         return arrival.writers > 0 or time.monotonic() - arrival.last_at < wait
 
+    def _close(self, study_uid: str, arrivals: dict[Origin, _Arrival]) -> None:
+        started_at, looks = time.monotonic(), {}
+        for origin, arrival in arrivals.items():
+            with self._database.reading() as session:
+                if job := session.get(Job, arrival.job_id):
+                    looks[origin] = closing.look_at(session, job, self.spool, self._triager)
+        series = {origin.series_uid for origin in arrivals}
+        with self._lock:
+            # An image may have come since the study was found quiet.
+            for origin, arrival in self._open.items():
+                related = origin.study_uid == study_uid or origin.series_uid in series
+                if related and (arrival.last_at >= started_at or self._is_busy(arrival)):
+                    return
+            with self._database.writing() as session:
+                jobs = {}
+                for origin, look in looks.items():
+                    if (job := session.get(Job, arrivals[origin].job_id)) and job.state is JobState.RECEIVING:
+                        job.received_at = time.time() - (time.monotonic() - arrivals[origin].last_at)
+                        jobs[job] = look
+                closing.close(session, jobs, self._settings)
+            for origin in arrivals:
+                del self._open[origin]
+
     def _open_job(self, origin: Origin) -> int:
-        self._spool.prepare(origin.series_uid)
         with self._database.writing() as session:
+            # Under the write lock, since retention takes a folder whenever no job of it is unfinished.
+            self.spool.prepare(origin.series_uid)
             job = session.scalar(select(Job).filter_by(**asdict(origin)).where(Job.state.in_(OPEN_STATES)))
             if job:
                 job.start_over()
@@ -111,20 +144,3 @@ class Arrivals:
                 session.add(job)
                 notices.withdraw(session, origin.series_uid)
         return job.id
-
-    def _close_job(self, arrival: _Arrival, names: list[str], decision: Triage) -> None:
-        with self._database.writing() as session:
-            job = session.get_one(Job, arrival.job_id)
-            job.received_at = time.time() - (time.monotonic() - arrival.last_at)
-            job.files, job.images = names, len(names)
-            job.patient_id, job.accession_number = decision.patient_id, decision.accession_number
-            job.description, job.studied_at = decision.description, decision.studied_at
-            job.patient_key, job.issuer = decision.patient_key, decision.issuer
-            match decision.outcome:
-                case NothingToAnalyse() as cause:
-                    job.move(JobState.SKIPPED, str(cause))
-                case UnfitInput() as cause:
-                    job.move(JobState.REFUSED, str(cause))
-                case route:
-                    job.profile, job.destinations = route.profile, list(route.destinations)
-                    job.move(JobState.QUEUED, f"The study is quiet: {route}.")

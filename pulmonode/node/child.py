@@ -17,8 +17,7 @@ from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING
 
 from pulmonode.config.profile import Profile, load_profile
-from pulmonode.dicom_io.errors import IncompleteSeries
-from pulmonode.errors import NothingToAnalyse, SettingsError, TryLater, UnfitInput
+from pulmonode.errors import IncompleteSeries, NothingToAnalyse, SettingsError, TryLater, UnfitInput
 from pulmonode.node.logs import trace_of
 from pulmonode.node.messages import (
     REQUEST,
@@ -45,14 +44,15 @@ def _read_requests(requests: queue.SimpleQueue[str]) -> None:
 
 
 def _analyse(request: Request, profile: Profile, reply: Callable[[Reply], None]) -> Finished:
-    from pulmonode.api import analyze_series
+    from pulmonode.api import analyze_loaded
+    from pulmonode.node.repeats import load
 
     def progress(stage: str, done: int, total: int) -> None:
         reply(Step(stage=stage, done=done, total=total, at=time.time()))
 
-    result = analyze_series(
-        request.files, request.out, profile, earlier=request.earlier, wanted=request.wanted, progress=progress
-    )
+    series, earlier = load(request, progress)
+    standing = request.standing.digest if request.standing else None
+    result = analyze_loaded(series, request.out, profile, None, progress, earlier, request.wanted, standing)
     return _finished(result.uid, result.objects, partial=result.findings.partial)
 
 

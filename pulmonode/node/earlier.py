@@ -7,14 +7,20 @@ from pulmonode.dicom_io.errors import unfit_if_damaged
 from pulmonode.dicom_io.headers import read_file
 from pulmonode.dicom_io.patients import KEY_ATTRIBUTES, key_of
 from pulmonode.errors import UnfitInput
+from pulmonode.node.expired import is_part
 from pulmonode.node.spool import Spool
 from pulmonode.node.tables import Event, Job, JobState
 
 MAX_SERIES = 40
 """How many of a patient's latest series are considered, since each is a file to read."""
 
-# A job that is waiting has a result too, but more images may still replace it.
-_HAS_RESULT = and_(Job.result_uid.is_not(None), Job.state != JobState.WAITING)
+# A job that waits or stands by can have a result too, but more images or another series may replace it.
+_HAS_RESULT = and_(Job.result_uid.is_not(None), Job.state.not_in((JobState.WAITING, JobState.STANDBY)))
+
+
+def is_withdrawal(state: JobState, reason: str) -> bool:
+    """Whether a job's end casts doubt on the results that its series had before."""
+    return state is JobState.REFUSED and not is_part(reason)
 
 
 def studys_results(session: Session, job: Job) -> list[str]:
@@ -23,20 +29,21 @@ def studys_results(session: Session, job: Job) -> list[str]:
     So images that are sent again see what they saw the first time, and get no second set of results.
     """
     finished = session.execute(
-        select(Job.series_uid, Job.files, Job.result_uid)
+        select(Job.id, Job.series_uid, Job.files, Job.result_uid, Job.superseded_by)
         .join(Job.events)
-        .where(Job.study_uid == job.study_uid, Job.result_uid.is_not(None))
-        .where(Event.state.in_((JobState.DELIVERING, JobState.SKIPPED)))
+        .where(Job.study_uid == job.study_uid, _HAS_RESULT)
+        .where(Event.state.in_((JobState.DELIVERING, JobState.HELD, JobState.SKIPPED)))
         .group_by(Job.id)
         .order_by(func.min(Event.id))
     )
-    newest = {}
-    for series_uid, files, result_uid in finished.all():
-        if series_uid != job.series_uid:
-            newest[series_uid] = str(result_uid)
-        elif files == job.files:
+    newest, seen = {}, set()
+    for job_id, series_uid, files, result_uid, superseded_by in finished.all():
+        if series_uid == job.series_uid and files == job.files:
             break
-    return list(newest.values())
+        seen.add(job_id)
+        if series_uid != job.series_uid:
+            newest[series_uid] = str(result_uid), superseded_by
+    return [result_uid for result_uid, superseded_by in newest.values() if superseded_by not in seen]
 
 
 def patients_history(session: Session, job: Job, spool: Spool) -> list[str]:
@@ -59,6 +66,8 @@ def patients_history(session: Session, job: Job, spool: Spool) -> list[str]:
         .where(same_source, Job.studied_at != "", Job.studied_at < job.studied_at)
         .order_by(Job.studied_at.desc(), Job.id.desc())
     )
+    if given is None:
+        candidates = candidates.where(Job.superseded_by.is_(None))
     newest: dict[str, str | None] = {}
     for job_id, series_uid, result_uid in session.execute(candidates).all():
         if series_uid not in newest and (given is None or result_uid in given):
@@ -75,15 +84,16 @@ def _still_stands(session: Session, job_id: int, spool: Spool) -> bool:
     if set(session.scalars(routed_since.filter_by(study_uid=job.study_uid))) - {job.patient_key}:
         return False
     later = session.scalars(select(Job).where(Job.series_uid == job.series_uid, Job.id > job.id)).all()
-    if any(other.state is JobState.REFUSED or other.study_uid != job.study_uid for other in later):
+    if any(is_withdrawal(other.state, other.reason) or other.study_uid != job.study_uid for other in later):
         return False
-    if not later or later[-1].result_uid:
+    if not any(other.state is JobState.RECEIVING for other in later):
         return True
     # Nothing has compared the newer images with the old yet.
-    known = set(job.files)
+    known = {name for each in (job, *later) for name in each.files}
     try:
         with unfit_if_damaged("A header"):
             newer = (path for path in spool.files(job.series_uid) if path.name not in known)
+            newer = (path for path in newer if path.stat().st_mtime > job.closed_at)
             return all(
                 key_of(read_file(path, only=list(KEY_ATTRIBUTES))) == job.patient_key for path in newer
             )

@@ -3,7 +3,6 @@
 A series may be refused before anything has looked for lungs in it, so this takes a rough look of its own.
 """
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -19,6 +18,7 @@ from pulmonode.dicom_io.identity import CT_SOP_CLASSES
 from pulmonode.dicom_io.patients import identity_of
 from pulmonode.dicom_io.slices import read_slice
 from pulmonode.errors import NothingToAnalyse, UnfitInput
+from pulmonode.node.ranking import names_chest
 
 SAMPLED_SLICES = 16
 SAMPLED_MATRIX = 128
@@ -27,8 +27,6 @@ TISSUE_HU = -300
 LUNG_SHARE, LUNG_SHARE_IF_NAMED = 0.18, 0.12
 
 _NAMING = ("BodyPartExamined", "SeriesDescription", "ProtocolName", "StudyDescription")
-_CHEST = re.compile(r"CHEST|THORA(?:X|CI|XI)|TORA(?:X|CE)|LUNG|PULMO|POUMON|HRCT|CTPA")
-_ELSEWHERE = re.compile(r"HEAD|BRAIN|SKULL|SINUS|NECK|SPINE|ABD|PELVI|EXTREM|HIP|KNEE|HEART|CARDI")
 
 
 def is_awaited(files: Sequence[Path], *, decode: bool) -> bool:
@@ -41,7 +39,7 @@ def is_awaited(files: Sequence[Path], *, decode: bool) -> bool:
         if not images:
             return False
         originals = [each for each in images.values() if not text(each, "ImageType").startswith("DERIVED")]
-        named = _is_named_chest(next(iter(originals or images.values())))
+        named = bool(names_chest(next(iter(originals or images.values())), _NAMING))
         if shares := list(_air_shares(images)) if decode else []:
             return max(shares) >= (LUNG_SHARE_IF_NAMED if named else LUNG_SHARE)
         # What is derived and cannot be read as HU is a projection or a map, made beside the scan itself.
@@ -58,14 +56,6 @@ def _headers(files: Sequence[Path]) -> Iterator[tuple[Path, Dataset]]:
 
 def _is_slice(header: Dataset) -> bool:
     return header.get("SOPClassUID") in CT_SOP_CLASSES and "LOCALIZER" not in text(header, "ImageType")
-
-
-def _is_named_chest(header: Dataset) -> bool:
-    """By the first attribute that names a part of the body, since a study may cover several."""
-    for words in (text(header, keyword).upper() for keyword in _NAMING):
-        if _CHEST.search(words) or _ELSEWHERE.search(words):
-            return bool(_CHEST.search(words))
-    return False
 
 
 def _air_shares(images: dict[Path, Dataset]) -> Iterator[float]:

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 
 from pulmonode.config.objects import DEFAULT_OPTIONS, ObjectOptions
 from pulmonode.config.scores import Scoring
+from pulmonode.dicom_io.succession import Digest
 from pulmonode.node.logs import trace_of
 
 
@@ -18,6 +19,14 @@ class Start(BaseModel):
     check: bool = False
 
 
+class Standing(BaseModel):
+    """The result that the destinations have. If it is of this series, also what it was made from."""
+
+    digest: Digest
+    files: list[Path] = []
+    earlier: list[Path] = []
+
+
 class Request(BaseModel):
     kind: Literal["analysis"] = "analysis"
     files: list[Path]
@@ -26,6 +35,7 @@ class Request(BaseModel):
     earlier: list[Path] = []
     """The folders of results that may bear on this one."""
     wanted: list[ObjectOptions] = [DEFAULT_OPTIONS]
+    standing: Standing | None = None
 
 
 class NoticeRequest(BaseModel):

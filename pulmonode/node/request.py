@@ -7,8 +7,9 @@ from sqlalchemy.orm import Session
 from pulmonode.config.settings import Settings
 from pulmonode.node.data_folder import DataFolder
 from pulmonode.node.earlier import patients_history, studys_results
-from pulmonode.node.messages import Request
+from pulmonode.node.messages import Request, Standing
 from pulmonode.node.spool import Spool
+from pulmonode.node.standing import digest_of, predecessors
 from pulmonode.node.tables import Job
 
 
@@ -17,11 +18,25 @@ def request_for(session: Session, job: Job, settings: Settings, out: Path) -> tu
     data = DataFolder(settings.data_dir)
     spool = Spool(data)
     history = patients_history(session, job, spool)
+
+    def files(of: Job) -> list[Path]:
+        return [spool.folder(of.series_uid) / name for name in of.files]
+
+    def earlier(of: Job) -> list[Path]:
+        return [data.results / uid for uid in (*studys_results(session, of), *history)]
+
+    standing = None
+    if before := predecessors(session, job):
+        standing = Standing(digest=digest_of(before[-1]))
+        first = next(each for each in before if digest_of(each).content_uid == standing.digest.content_uid)
+        if (first.series_uid, first.identity) == (job.series_uid, job.identity):
+            standing.files, standing.earlier = files(first), earlier(first)
     request = Request(
-        files=[spool.folder(job.series_uid) / name for name in job.files],
+        files=files(job),
         out=out,
         profile=str(job.profile),
-        earlier=[data.results / uid for uid in (*studys_results(session, job), *history)],
+        earlier=earlier(job),
         wanted=[settings.options_of(name) for name in job.destinations],
+        standing=standing,
     )
     return request, history

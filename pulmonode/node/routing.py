@@ -1,4 +1,4 @@
-"""Choosing the profile and destinations of a series."""
+"""What the rules say of a series."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ from pydicom.multival import MultiValue
 
 from pulmonode.config.rules import Condition, Rule
 from pulmonode.config.settings import Settings
+from pulmonode.errors import NothingToAnalyse
 from pulmonode.node.affirmation import affirms
 
 # Above the longest that the standard allows for a description or a reason of type LT.
@@ -19,19 +20,39 @@ class Route:
     profile: str
     destinations: tuple[str, ...]
     rule: str | None
+    priority: int = 0
+    choice: str = "best"
+    """Or "all", or "reconstruction" and the name that the rule gives it."""
 
     def __str__(self) -> str:
         why = f"rule '{self.rule}'" if self.rule else "no rule matched"
-        return f"profile {self.profile}, to {', '.join(self.destinations)} ({why})"
+        priority = f", priority {self.priority}" if self.priority else ""
+        return f"profile {self.profile}, to {', '.join(self.destinations)}{priority} ({why})"
 
 
 def route(header: Dataset, settings: Settings, *, sender: str, called: str) -> Route:
-    """The first rule that matches decides. What it leaves open comes from the top of the settings."""
+    """The first rule that matches decides. What it leaves open comes from the top of the settings.
+
+    Raises NothingToAnalyse if that rule does not want the series.
+    """
     for rule in settings.rules:
         if _matches(rule, header, sender, called):
             destinations = tuple(dict.fromkeys(rule.destinations or settings.destinations))
-            return Route(rule.profile or settings.profile, destinations, rule.name)
+            profile = rule.profile or settings.profile
+            return Route(profile, destinations, rule.name, rule.priority, _choice(rule, header))
     return Route(settings.profile, tuple(settings.destinations), None)
+
+
+def _choice(rule: Rule, header: Dataset) -> str:
+    if rule.series == "none":
+        raise NothingToAnalyse(f"The rule '{rule.name}' says not to analyse it.")
+    if isinstance(rule.series, str):
+        return rule.series
+    for name, conditions in rule.series.items():
+        if all(_holds(condition, header) for condition in conditions):
+            return f"reconstruction '{name}'"
+    names = ", ".join(rule.series)
+    raise NothingToAnalyse(f"It is none of the reconstructions that the rule '{rule.name}' names: {names}.")
 
 
 def _matches(rule: Rule, header: Dataset, sender: str, called: str) -> bool:

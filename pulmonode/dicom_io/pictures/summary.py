@@ -41,7 +41,7 @@ def result_frame(authoring: Authoring) -> Frame:
 def summary_pages(authoring: Authoring, scene: Scene, frame: Frame) -> list[Sheet]:
     """One page, or as many as the warnings and scores need."""
     findings, found = authoring.findings, lookup(authoring.findings.measurements)
-    warnings = flow(_warnings(findings.warnings), frame, MARGIN, 0, frame.top, frame.top)
+    warnings = flow(_warnings(authoring.notes), frame, MARGIN, 0, frame.top, frame.top)
     page, _, y, last = warnings[-1] if warnings else (0, 0, frame.top - 10, gap(0))
     y += last.height + 10
     reminder = _warnings(["Read this with the warnings that begin on page 1."] if warnings else [])
