@@ -1,18 +1,39 @@
+import getpass
 import json
-from typing import Annotated
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pulmonode.cli.shared import DEFAULT_CONFIG, Config, print_table
+from pulmonode.cli.shared import DEFAULT_CONFIG, Config, print_table, printable
 from pulmonode.errors import SettingsError
 
-jobs = typer.Typer(help="See what became of each series, and why.", no_args_is_help=True)
+if TYPE_CHECKING:
+    from sqlalchemy.orm import Session
+
+    from pulmonode.config.settings import Settings
+    from pulmonode.node.tables import Job, JobState
+
+jobs = typer.Typer(help="See what became of each series, and why, and step in.", no_args_is_help=True)
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Numbers = Annotated[
+    list[int] | None, typer.Argument(metavar="[JOB]...", min=1, max=10**18, help="Job numbers.")
+]
+InState = Annotated[str | None, typer.Option(help="Every job in this state, in place of numbers.")]
+
+PURGE_SECONDS = 120
+"""How long a purge waits for a running node, beyond the time that a series may take to arrive."""
 
 
 @jobs.command("list")
 def list_jobs(
+    search: Annotated[
+        str | None, typer.Argument(metavar="[SEARCH]", help="A patient ID, an accession number or a UID.")
+    ] = None,
     config: Config = DEFAULT_CONFIG,
     state: Annotated[str | None, typer.Option(help="Only jobs in this state, such as failed.")] = None,
     limit: Annotated[int, typer.Option(min=1, max=10**9, help="The most jobs to show.")] = 100,
@@ -21,15 +42,15 @@ def list_jobs(
     """List jobs, the newest first."""
     from pulmonode.config.settings import load_settings
     from pulmonode.node.history import History
-    from pulmonode.node.tables import JobState
 
-    if state and state.lower() not in list(JobState):
-        raise SettingsError(f"--state: there is no state '{state}'. Give one of {', '.join(JobState)}.")
-    found = History.of(load_settings(config)).newest(limit, JobState(state.lower()) if state else None)
+    found = History.of(load_settings(config)).newest(limit, _state(state), search)
     if as_json:
         typer.echo(json.dumps(found, indent=2))
         return
-    columns = ("state", "sender", "images", "description", "reason")
+    for job in found:
+        if job["held"] and job["state"] != "held":
+            job["state"] += ", held"
+    columns = ("state", "sender", "patient_id", "images", "description", "reason")
     rows = [(job["id"], _clock(job["received_at"]), *(job[name] for name in columns)) for job in found]
     print_table([("job", "received", *columns), *rows])
 
@@ -58,6 +79,136 @@ def show(
         if rows:
             typer.echo(f"\n{title}")
             print_table(rows, indent="  ")
+    if details["held"]:
+        typer.echo(f"\nOpen the files in {printable(details['result_folder'])} with a DICOM viewer.")
+        typer.echo(f"Then `pulmonode jobs release {job}` sends them, and `cancel` drops them.")
+
+
+@jobs.command()
+def retry(numbers: Numbers = None, state: InState = None, config: Config = DEFAULT_CONFIG) -> None:
+    """Run failed, refused or skipped jobs again. If only the delivery failed, send what is missing."""
+    from pulmonode.node import actions
+
+    _act(config, numbers, state, lambda session, job, now: actions.retry(session, job, now, by=_user()))
+
+
+@jobs.command()
+def resend(
+    numbers: Numbers = None,
+    state: InState = None,
+    to: Annotated[str | None, typer.Option(metavar="NAME", help="Only to this destination.")] = None,
+    config: Config = DEFAULT_CONFIG,
+) -> None:
+    """Send results again, byte for byte."""
+    from pulmonode.node import actions
+
+    _act(
+        config, numbers, state, lambda session, job, now: actions.resend(session, job, now, by=_user(), to=to)
+    )
+
+
+@jobs.command()
+def cancel(numbers: Numbers = None, state: InState = None, config: Config = DEFAULT_CONFIG) -> None:
+    """End unfinished jobs. They count as skipped."""
+    from pulmonode.node import actions
+
+    _act(config, numbers, state, lambda session, job, _: actions.cancel(job, by=_user()))
+
+
+@jobs.command()
+def release(numbers: Numbers = None, state: InState = None, config: Config = DEFAULT_CONFIG) -> None:
+    """Send what trial mode holds for review."""
+    from pulmonode.node import actions
+
+    _act(config, numbers, state, lambda session, job, _: actions.release(job, by=_user()))
+
+
+@jobs.command()
+def purge(
+    patient_id: Annotated[str, typer.Argument(metavar="PATIENT_ID", help="As `jobs list` shows it.")],
+    issuer: Annotated[str | None, typer.Option(help="Only under this issuer; '' for none.")] = None,
+    sender: Annotated[str | None, typer.Option(help="Only what this AE title sent.")] = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+    config: Config = DEFAULT_CONFIG,
+) -> None:
+    """Remove a patient's images, results and jobs from the node for good. The PACS keeps what it has."""
+    from pulmonode.config.settings import load_settings
+    from pulmonode.node.history import History
+    from pulmonode.node.purge import purge as remove
+    from pulmonode.node.traces import Patient, Tracer
+
+    if not patient_id.strip():
+        raise SettingsError("Give the patient's ID.")
+    settings, patient = load_settings(config), Patient(patient_id.strip(), issuer, sender)
+    history = History.of(settings)
+    with history.database.reading() as session:
+        traces = Tracer(history.data, patient).find(session)
+    traces.require_one_patient()
+    if not (traces.jobs or traces.strays or any(history.data.purges.glob("*.json"))):
+        raise SettingsError("There is no such patient on this node. Nothing was removed.")
+    columns = ("id", "state", "sender", "issuer", "studied_at", "accession_number", "description")
+    print_table([("job", *columns[1:]), *([getattr(job, name) for name in columns] for job in traces.jobs)])
+    if traces.strays:
+        typer.echo(f"{len(traces.strays)} of the patient's images lie in other patients' series, and go too.")
+    if not yes:
+        if not sys.stdin.isatty():
+            raise SettingsError("Nothing was removed. Give --yes to confirm without a terminal.")
+        typer.confirm("Remove all this for good?", abort=True)
+    if any(job.state == "receiving" for job in traces.jobs):
+        typer.echo("A series is still arriving. A running node first waits for its end.")
+    seconds = settings.series.longest_wait_seconds + PURGE_SECONDS
+    remove(history.data, history.database, patient, by=_user(), seconds=seconds)
+    typer.echo("The patient is gone from the node. The destinations keep what they were sent.")
+
+
+def _act(
+    config: Path,
+    numbers: list[int] | None,
+    state: str | None,
+    action: Callable[["Session", "Job", "Settings"], None],
+) -> None:
+    """A transaction for each job, so that one for which it is not possible holds up no other."""
+    from pulmonode.config.settings import load_settings
+    from pulmonode.node.actions import NotPossible
+    from pulmonode.node.history import History, get_job
+
+    if bool(numbers) == bool(state):
+        raise SettingsError("Give job numbers, or --state for every job in a state.")
+    settings = load_settings(config)
+    history = History.of(settings)
+    chosen = numbers or [job["id"] for job in reversed(history.newest(None, _state(state)))]
+    with history.database.reading() as session:
+        for number in numbers or ():
+            get_job(session, number)
+    left = 0
+    for number in dict.fromkeys(chosen):
+        try:
+            with history.database.writing() as session:
+                action(session, job := get_job(session, number), settings)
+            typer.echo(printable(f"Job {number} is {job.state}: {job.reason}"))
+        except NotPossible as why:
+            typer.echo(printable(why), err=True)
+            left += 1
+    if not chosen:
+        typer.echo(f"No job is {_state(state)}.")
+    if left:
+        raise typer.Exit(2)
+
+
+def _state(name: str | None) -> "JobState | None":
+    from pulmonode.node.tables import JobState
+
+    if name and name.lower() not in list(JobState):
+        raise SettingsError(f"--state: there is no state '{name}'. Give one of {', '.join(JobState)}.")
+    return JobState(name.lower()) if name else None
+
+
+def _user() -> str:
+    try:
+        return printable(os.environ.get("SUDO_USER") or getpass.getuser())
+    except (KeyError, OSError):
+        # A container may run under a number that has no name.
+        return f"user {os.getuid()}"
 
 
 def _clock(timestamp: str) -> str:

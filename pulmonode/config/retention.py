@@ -1,7 +1,30 @@
 """How long the node keeps what it has stored."""
 
-from pulmonode.config.values import Values
+from typing import Self
+
+from pydantic import model_validator
+
+from pulmonode.config.values import Positive, Values
 
 
 class RetentionSettings(Values):
-    pass
+    """Periods in days from a job's end. Work that is pending or held never expires."""
+
+    images_days: Positive = 7
+    """The received images. `jobs retry` needs them, and so do slices that come late."""
+    results_days: Positive = 30
+    """The DICOM objects that were made. `jobs resend` needs them."""
+    history_days: Positive | None = None
+    """The jobs and their measurements, which the export and the change over time read. At least 1, and no
+    less than the other two. Left out, they are kept for ever."""
+
+    @model_validator(mode="after")
+    def _check_history(self) -> Self:
+        # Only a job's record keeps a study that the PACS sends back to us from being answered again.
+        least = max(1, self.images_days, self.results_days)
+        if self.history_days and self.history_days < least:
+            raise ValueError(
+                f"history_days must be at least {least:g}: a day, and no less than images_days "
+                f"({self.images_days:g}) and results_days ({self.results_days:g})"
+            )
+        return self

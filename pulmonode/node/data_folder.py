@@ -1,14 +1,19 @@
-"""The layout of the data folder, and writing to it durably."""
+"""The layout of the data folder, who may use it, and writing to it durably."""
 
 import fcntl
+import os
 import shutil
+import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TextIO
 
 from pulmonode.dicom_io.disk import sync
 from pulmonode.errors import SettingsError
+
+OTHERS = 0o077
 
 
 @dataclass(frozen=True)
@@ -33,29 +38,115 @@ class DataFolder:
 
     @property
     def scratch(self) -> Path:
-        """What is still being written. It is emptied at every start."""
+        """What is still being written, or is being deleted. It is emptied at every start."""
         return self.root / "scratch"
+
+    @property
+    def purges(self) -> Path:
+        """A file for each purge that has been asked for and is not done yet."""
+        return self.root / "purges"
+
+    @property
+    def _folders(self) -> list[Path]:
+        return [self.spool, self.results, self.scratch, self.purges]
 
     @contextmanager
     def claim(self) -> Iterator[None]:
-        """Create the folder and keep other nodes out. The system drops the lock when the process dies."""
-        self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with (self.root / "node.lock").open("w") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise SettingsError(
-                    f"data_dir: another node is running on {self.root}. Stop it, or choose another folder."
-                ) from None
+        """Create the folder, keep other nodes out, and keep all that this process writes from other users.
+
+        The system drops the lock when the process dies.
+        """
+        with ExitStack() as stack:
+            stack.callback(os.umask, os.umask(OTHERS))
+            self.root.mkdir(parents=True, exist_ok=True)
+            self._refuse_root()
+            with self._door():
+                if not stack.enter_context(self._lock()):
+                    raise SettingsError(
+                        f"data_dir: another node is running on {self.root}. "
+                        "Stop it, or choose another folder."
+                    )
             shutil.rmtree(self.scratch, ignore_errors=True)
-            for folder in (self.spool, self.results, self.scratch):
-                folder.mkdir(mode=0o700, exist_ok=True)
+            for folder in self._folders:
+                folder.mkdir(exist_ok=True)
+            self._make_private()
             sync(self.root)
             sync(self.root.parent)
             yield
 
+    @contextmanager
+    def borrow(self) -> Iterator[bool]:
+        """Stand in for the node, if none runs. A node that starts meanwhile waits for the block to end."""
+        with self._door(), self._lock() as is_free:
+            yield is_free
+
+    def open_own(self, path: Path) -> TextIO:
+        """Open a file, or make it, such that the node can open it too, even when root runs the command."""
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+        if os.geteuid() == 0 and (owner := self._owner()).st_uid != os.fstat(descriptor).st_uid:
+            os.fchown(descriptor, owner.st_uid, owner.st_gid)
+        return os.fdopen(descriptor, "r+")
+
     def keep_result(self, made: Path, uid: str) -> None:
-        """Move a synced result into place. The first copy stays, so that a repeat sends the same bytes."""
-        if not (self.results / uid).exists():
-            made.rename(self.results / uid)
+        """Move a synced result into place. A file's first copy stays, so a repeat sends the same bytes."""
+        folder = self.results / uid
+        if folder.exists():
+            for path in made.iterdir():
+                if not (folder / path.name).exists():
+                    path.rename(folder / path.name)
+            sync(folder)
+        else:
+            made.rename(folder)
         sync(self.results)
+
+    @contextmanager
+    def _door(self) -> Iterator[None]:
+        """Held while the lock is tried, so that a command which tries it is never taken for a node."""
+        descriptor = os.open(self.root, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(descriptor)
+
+    @contextmanager
+    def _lock(self) -> Iterator[bool]:
+        with self.open_own(self.root / "node.lock") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                is_free = True
+            except BlockingIOError:
+                is_free = False
+            yield is_free
+
+    def _owner(self) -> os.stat_result:
+        return (self.database if self.database.exists() else self.root).stat()
+
+    def _refuse_root(self) -> None:
+        if os.geteuid() == 0 and (owner := self._owner().st_uid) != 0:
+            raise SettingsError(
+                f"data_dir: {self.root} belongs to user {owner}, who could not open what root writes there. "
+                "Run the node as that user, or give the folder and its content to root."
+            )
+
+    def _make_private(self) -> None:
+        """For a folder that was made by hand, or restored from a copy."""
+        folders = self._folders
+        entries = [path for path in self.root.iterdir() if path not in folders and not path.is_symlink()]
+        ours = (self.database.name, self.workflows.name, "node.lock", "ballast", "lost+found")
+        others = [path for path in entries if not path.name.startswith(ours)]
+        # A folder such as /tmp is everyone's, and closing it would harm them.
+        if others and self.root.stat().st_mode & stat.S_ISVTX:
+            tops = [*folders, *set(entries).difference(others)]
+        else:
+            tops = [*folders, *entries, self.root]
+        # Years of results take long to walk, so the top says whether it is needed, and is closed last.
+        if any(path.stat().st_mode & OTHERS and _is_mine(path) for path in tops):
+            for path in (*(inner for folder in folders for inner in folder.rglob("*")), *tops):
+                if _is_mine(path) and (path in folders or not path.is_symlink()):
+                    path.chmod(stat.S_IMODE(path.stat().st_mode) & ~OTHERS)
+
+
+def _is_mine(path: Path) -> bool:
+    """A mounted volume often belongs to root. The node's own files in it are closed all the same."""
+    return os.geteuid() in (0, path.lstat().st_uid)

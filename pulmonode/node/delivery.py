@@ -1,24 +1,29 @@
-"""The queue of each destination: what goes into it, and one attempt at sending."""
+"""The queue of each destination: what goes into it, in which order, and the sending."""
 
 import logging
 import time
 from collections.abc import Iterable
+from pathlib import Path
 
 from sqlalchemy import select, update
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, aliased
 
 from pulmonode.config.destinations import DeliverySettings
 from pulmonode.config.settings import Settings
 from pulmonode.errors import TryLater
 from pulmonode.node.data_folder import DataFolder
 from pulmonode.node.database import Database
-from pulmonode.node.sender import Answer, Sender, Verdict
+from pulmonode.node.sender import Answer, Link, Sender, Verdict
 from pulmonode.node.tables import Delivery, Job, JobState, SendState, Transfer
 
 logger = logging.getLogger(__name__)
 
 # Some archives answer "cannot understand" when their disk or database fails, so a refusal is tried again.
 MAX_REFUSALS = 5
+# After this many busy attempts in a row that stored nothing, the fault is taken to be the destination's.
+STALLS_OF_AN_OUTAGE = 3
+MAX_DELIVERING_EVENTS = 20
+HELD = "Held for review, until `pulmonode jobs release` lets it go."
 
 
 def plan_deliveries(session: Session, job: Job, settings: Settings, destinations: Iterable[str]) -> None:
@@ -32,25 +37,58 @@ def plan_deliveries(session: Session, job: Job, settings: Settings, destinations
         .where(Transfer.sop_instance_uid.in_([made["sop_instance_uid"] for made in job.objects]))
         .where(Transfer.state != SendState.FAILED)
     ).all()
-    covered = {(name, uid) for name, uid, _ in earlier}
     for name in destinations:
-        options = settings.options_of(name)
-        if transfers := [
-            Transfer(**made, state=SendState.PENDING)
-            for made in job.objects
-            if options.takes_file(made["file"]) and (name, made["sop_instance_uid"]) not in covered
-        ]:
-            job.deliveries.append(
-                Delivery(destination=name, transfers=transfers, state=SendState.PENDING, reason="")
-            )
-    if job.deliveries or job.notice_uid:
-        _settle(job)
+        covered = {uid for destination, uid, _ in earlier if destination == name}
+        enqueue(job, name, settings, leave_out=covered, held=settings.trial)
+    if standing(job) or job.notice_uid:
+        settle(job)
         fail_orphans(session, settings)
     elif earlier:
         first = min(job_id for _, _, job_id in earlier)
         job.move(JobState.SKIPPED, f"The result is the same as that of job {first}, and is not sent twice.")
     else:
         job.move(JobState.SKIPPED, "The result holds none of the `objects` that its destinations take.")
+
+
+def enqueue(job: Job, name: str, settings: Settings, *, leave_out: set[str], held: bool) -> bool:
+    """Queue those of the job's objects that one destination asks for. False if there is none."""
+    transfers = [
+        Transfer(**made, state=SendState.PENDING)
+        for made in job.objects
+        if settings.options_of(name).takes_file(made["file"]) and made["sop_instance_uid"] not in leave_out
+    ]
+    if transfers:
+        job.deliveries.append(
+            Delivery(destination=name, transfers=transfers, state=SendState.PENDING, reason="", held=held)
+        )
+    return bool(transfers)
+
+
+def standing(job: Job) -> list[Delivery]:
+    """The latest delivery to each destination of what the job holds now. The others are its past."""
+    uids = {made["sop_instance_uid"] for made in job.objects}
+    latest = {
+        delivery.destination: delivery
+        for delivery in job.deliveries
+        if any(transfer.sop_instance_uid in uids for transfer in delivery.transfers)
+    }
+    return list(latest.values())
+
+
+def next_delivery(session: Session, destination: str) -> Delivery | None:
+    """One at a time, so that a destination that is down is tried once per wait, not once per job.
+
+    What the destination has turned away goes last, so that it holds up nothing that would be taken.
+    """
+    pending = select(Delivery).filter_by(destination=destination, state=SendState.PENDING).limit(1)
+    if session.scalar(pending.where(Delivery.workflow_id > "")):
+        return None
+    due = pending.join(Delivery.job).where(Delivery.due_at <= time.time(), ~Delivery.held)
+    # A series that is arriving again may be a correction, and C-STORE retracts nothing.
+    again = aliased(Job)
+    arriving = select(again.series_uid).where(again.state == JobState.RECEIVING)
+    due = due.where(Job.series_uid.not_in(arriving))
+    return session.scalar(due.order_by(Delivery.failures, Job.priority.desc(), Delivery.id))
 
 
 def fail_orphans(session: Session, settings: Settings) -> None:
@@ -61,11 +99,17 @@ def fail_orphans(session: Session, settings: Settings) -> None:
 
 
 def abandon(delivery: Delivery, reason: str) -> None:
+    """End a pending delivery, and let the job's state follow."""
+    stop(delivery, reason)
+    settle(delivery.job)
+
+
+def stop(delivery: Delivery, reason: str) -> None:
+    """End a pending delivery. If it is under way, it stops after the object that is being sent."""
     delivery.state, delivery.reason, delivery.workflow_id = SendState.FAILED, reason, None
     for transfer in delivery.transfers:
         if transfer.state is SendState.PENDING:
             transfer.state = SendState.FAILED
-    _settle(delivery.job)
 
 
 def retry_seconds(failures: int, settings: DeliverySettings) -> float:
@@ -76,72 +120,106 @@ class Courier:
     """Serves the queue of one destination."""
 
     def __init__(self, name: str, settings: Settings, database: Database) -> None:
-        self._settings, self._database = settings, database
+        self._name, self._settings, self._database = name, settings, database
         self._results = DataFolder(settings.data_dir).results
         self._sender = Sender(settings, settings.destinations[name])
         self._stopping = False
+        self._stalls = 0
 
     def attempt(self, delivery_id: int, workflow_id: str) -> None:
-        with self._database.reading() as session:
-            delivery = session.get_one(Delivery, delivery_id)
-            if delivery.workflow_id != workflow_id or self._stopping:
-                return
-            result_uid = str(delivery.job.result_uid or delivery.job.notice_uid)
-            pending = [transfer for transfer in delivery.transfers if transfer.state is SendState.PENDING]
-        answers, outage = self._send(result_uid, pending)
-        with self._database.writing() as session:
-            delivery = session.get_one(Delivery, delivery_id)
-            if delivery.workflow_id == workflow_id:
-                delivery.workflow_id = None
-                self._record(session, delivery, answers, outage)
+        """Send one delivery and, for as long as all goes well, those that are due after it."""
+        following: int | None = delivery_id
+        while following and not self._stopping:
+            following = self._deliver(following, workflow_id)
 
     def stop(self) -> None:
         self._stopping = True
         self._sender.hang_up()
 
-    def _send(self, result_uid: str, pending: list[Transfer]) -> tuple[dict[int, Answer], str]:
-        """The answers by transfer and, if the destination would not talk at all, the cause."""
-        answers: dict[int, Answer] = {}
+    def _deliver(self, delivery_id: int, workflow_id: str) -> int | None:
+        with self._database.reading() as session:
+            delivery = session.get(Delivery, delivery_id)
+            if not delivery or delivery.workflow_id != workflow_id or delivery.held:
+                return None
+            folder = str(delivery.job.result_uid or delivery.job.notice_uid)
+            pending = [transfer for transfer in delivery.transfers if transfer.state is SendState.PENDING]
+        answers, outage = self._send(self._results / folder, pending, workflow_id)
+        with self._database.writing() as session:
+            delivery = session.get(Delivery, delivery_id)
+            # The number of a purged delivery can be given out again.
+            if not delivery or delivery.destination != self._name:
+                return None
+            is_ours = delivery.workflow_id == workflow_id
+            for transfer in delivery.transfers:
+                # What the destination has stored, it has, even if the delivery was stopped meanwhile.
+                if (answer := answers.get(transfer.sop_instance_uid)) and (
+                    is_ours or answer.verdict is Verdict.STORED
+                ):
+                    _note(transfer, answer)
+            if not is_ours:
+                return None
+            self._conclude(delivery, outage)
+            self._pace(session, {answer.verdict for answer in answers.values()}, outage)
+            if delivery.state is SendState.DELIVERED and (following := next_delivery(session, self._name)):
+                following.workflow_id = workflow_id
+                return following.id
+        return None
+
+    def _send(self, folder: Path, pending: list[Transfer], workflow_id: str) -> tuple[dict[str, Answer], str]:
+        """The answers by SOP instance and, if the destination would not talk at all, the cause."""
+        answers: dict[str, Answer] = {}
+        if not pending:
+            return answers, ""
         try:
             with self._sender.link(transfer.sop_class_uid for transfer in pending) as link:
                 # Least tried first, so that an object on which the peer aborts holds up no other.
                 for transfer in sorted(pending, key=lambda transfer: transfer.tries):
-                    try:
-                        answer = link.store(
-                            self._results / result_uid / transfer.file, transfer.sop_class_uid
-                        )
-                    except Exception as error:
-                        logger.exception("A result could not be sent")
-                        answer = Answer(
-                            Verdict.REFUSED, f"was not sent it ({type(error).__name__}; see the log)"
-                        )
-                    answers[transfer.id] = answer
+                    if not self._is_wanted(workflow_id):
+                        break
+                    answer = _store(link, folder / transfer.file, transfer)
+                    answers[transfer.sop_instance_uid] = answer
                     if answer.verdict is Verdict.BUSY and not link.is_open:
                         break
         except TryLater as cause:
             return answers, str(cause)
         return answers, ""
 
-    def _record(self, session: Session, delivery: Delivery, answers: dict[int, Answer], outage: str) -> None:
-        for transfer in delivery.transfers:
-            if answer := answers.get(transfer.id):
-                _note(transfer, answer)
+    def _is_wanted(self, workflow_id: str) -> bool:
+        with self._database.reading() as session:
+            return bool(session.scalar(select(Delivery.id).filter_by(workflow_id=workflow_id)))
+
+    def _conclude(self, delivery: Delivery, outage: str) -> None:
         missing = [transfer for transfer in delivery.transfers if transfer.state is not SendState.DELIVERED]
-        delivery.reason = outage or _causes(missing)
-        if any(transfer.state is SendState.PENDING for transfer in missing):
+        delivery.workflow_id, delivery.reason = None, outage or _causes(missing)
+        if not any(transfer.state is SendState.PENDING for transfer in missing):
+            delivery.state = SendState.FAILED if missing else SendState.DELIVERED
+        elif not outage:
             delivery.failures += 1
             delivery.due_at = time.time() + retry_seconds(delivery.failures, self._settings.delivery)
-        else:
-            delivery.state = SendState.FAILED if missing else SendState.DELIVERED
-        _settle(delivery.job)
-        if outage:
-            # The rest of the queue waits too.
-            session.execute(
-                update(Delivery)
-                .filter_by(destination=delivery.destination, state=SendState.PENDING)
-                .where(Delivery.due_at < delivery.due_at)
-                .values(due_at=delivery.due_at)
-            )
+        settle(delivery.job)
+
+    def _pace(self, session: Session, verdicts: set[Verdict], outage: str) -> None:
+        """While the destination takes nothing, the whole queue waits. Afterwards it goes by priority."""
+        queue = update(Delivery).filter_by(destination=self._name, state=SendState.PENDING)
+        if Verdict.STORED in verdicts:
+            if self._stalls >= STALLS_OF_AN_OUTAGE:
+                session.execute(queue.where(Delivery.failures > 0).values(failures=0))
+            self._stalls = 0
+        elif outage or Verdict.BUSY in verdicts:
+            self._stalls += 1
+            if outage or self._stalls >= STALLS_OF_AN_OUTAGE:
+                due_at = time.time() + retry_seconds(self._stalls, self._settings.delivery)
+                session.execute(queue.where(Delivery.due_at < due_at).values(due_at=due_at))
+
+
+def _store(link: Link, path: Path, transfer: Transfer) -> Answer:
+    try:
+        return link.store(path, transfer.sop_class_uid)
+    except FileNotFoundError:
+        return Answer(Verdict.UNSUPPORTED, "was not sent a file that is gone from the data folder")
+    except Exception as error:
+        logger.exception("A result could not be sent")
+        return Answer(Verdict.REFUSED, f"was not sent it ({type(error).__name__}; see the log)")
 
 
 def _note(transfer: Transfer, answer: Answer) -> None:
@@ -162,16 +240,28 @@ def _causes(transfers: list[Transfer]) -> str:
     return "; ".join(f"{reason} for {', '.join(dict.fromkeys(names))}" for reason, names in kinds.items())
 
 
-def _settle(job: Job) -> None:
+def settle(job: Job) -> None:
     """Derive the job's state and reason from its deliveries. With only a notice, they stay the refusal's."""
     if job.notice_uid:
         return
-    states = {delivery.state for delivery in job.deliveries}
-    if SendState.PENDING in states:
+    deliveries = standing(job)
+    pending = [delivery for delivery in deliveries if delivery.state is SendState.PENDING]
+    if any(delivery.held for delivery in pending):
+        job.move(JobState.HELD, HELD)
+        return
+    if pending:
         state = JobState.DELIVERING
+    elif any(delivery.state is SendState.FAILED for delivery in deliveries):
+        state = JobState.FAILED
     else:
-        state = JobState.FAILED if SendState.FAILED in states else JobState.DELIVERED
-    job.move(state, " ".join(_describe(delivery) for delivery in job.deliveries))
+        state = JobState.DELIVERED
+    before = job.reason
+    job.move(state, " ".join(map(_describe, deliveries)))
+    # A destination can change its complaint every minute for days. The first lines and the newest stay.
+    tail = job.events[-MAX_DELIVERING_EVENTS - 1 :]
+    is_long = sum(event.state == JobState.DELIVERING for event in tail) > MAX_DELIVERING_EVENTS
+    if is_long and tail[-2].reason == before != job.reason:
+        del job.events[-2]
 
 
 def _describe(delivery: Delivery) -> str:

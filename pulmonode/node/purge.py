@@ -1,0 +1,160 @@
+"""Removing a patient.
+
+Only the holder of the data folder deletes. So a command leaves a request there and waits for the node to
+carry it out, or, if no node runs, holds the folder itself for that long. A request outlives any crash.
+"""
+
+import json
+import logging
+import os
+import sqlite3
+import time
+import uuid
+from contextlib import closing
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from sqlalchemy import select
+
+from pulmonode.dicom_io.disk import sync
+from pulmonode.errors import TryLater
+from pulmonode.node import actions
+from pulmonode.node.data_folder import DataFolder
+from pulmonode.node.database import BUSY_SECONDS, Database
+from pulmonode.node.removal import batches, drop_unnamed_results, erase, forget, removing
+from pulmonode.node.spool import Spool
+from pulmonode.node.tables import Job, JobState
+from pulmonode.node.traces import Patient, Tracer, Traces, jobs_by_series
+
+logger = logging.getLogger(__name__)
+
+FORMAT = 1
+POLL_SECONDS = 0.1
+
+
+def purge(data: DataFolder, database: Database, patient: Patient, *, by: str, seconds: float) -> None:
+    """When this returns, the patient is gone. Raises TryLater if a running node has not done it in time."""
+    request, deadline = _ask(data, patient, by), time.monotonic() + seconds
+    while request.exists():
+        if time.monotonic() > deadline:
+            raise TryLater(
+                "The node has not finished the purge: a series is still arriving, or its log says why. "
+                "It goes on trying. Run this again to see when the patient is gone."
+            )
+        with data.borrow() as no_node_runs:
+            if no_node_runs:
+                for leftover in data.scratch.iterdir():
+                    erase(leftover)
+                Purger(data, database, is_listening=False).run()
+                continue
+        time.sleep(POLL_SECONDS)
+
+
+def _ask(data: DataFolder, patient: Patient, by: str) -> Path:
+    draft = data.purges / f"{uuid.uuid4().hex}.draft"
+    try:
+        with data.open_own(draft) as file:
+            json.dump({"format": FORMAT, "patient": asdict(patient), "by": by}, file)
+            file.flush()
+            os.fsync(file.fileno())
+        request = draft.rename(draft.with_suffix(".json"))
+    finally:
+        draft.unlink(missing_ok=True)
+    sync(data.purges)
+    return request
+
+
+@dataclass
+class _Progress:
+    tracer: Tracer
+    by: str
+    arriving: list[int] = field(default_factory=list)
+    attempts: set[str] = field(default_factory=set)
+    """The analyses that were broken off. Each has a folder in scratch/ until it has ended."""
+
+
+class Purger:
+    """Carries out the requests. Whoever runs it holds the data folder."""
+
+    def __init__(self, data: DataFolder, database: Database, *, is_listening: bool) -> None:
+        self._data, self._database, self._is_listening = data, database, is_listening
+        self._progress: dict[Path, _Progress] = {}
+
+    def run(self) -> None:
+        for request in sorted(self._data.purges.glob("*.json")):
+            if request not in self._progress:
+                asked = json.loads(request.read_bytes())
+                self._progress[request] = _Progress(
+                    Tracer(self._data, Patient(**asked["patient"])), asked["by"]
+                )
+            progress = self._progress[request]
+            if not self._must_wait(progress) and self._remove(progress) and not self._must_wait(progress):
+                # The patient's results, and any that no job names because its analysis started over.
+                for _ in drop_unnamed_results(self._data, self._database):
+                    pass
+                for folder in (self._data.spool, self._data.results, self._data.scratch):
+                    sync(folder)
+                _scrub(self._data.database)
+                request.unlink()
+                del self._progress[request]
+
+    def _must_wait(self, progress: _Progress) -> bool:
+        arriving = select(Job.id).filter_by(state=JobState.RECEIVING).where(Job.id.in_(progress.arriving))
+        with self._database.reading() as session:
+            return bool(session.scalar(arriving)) or any(
+                (self._data.scratch / attempt).exists() for attempt in progress.attempts
+            )
+
+    def _remove(self, progress: _Progress) -> bool:
+        """False if it is too early: half a series that came after the purge would bring the patient back."""
+        with self._database.reading() as session:
+            traces = progress.tracer.find(session)
+        series, own = {job.series_uid for job in (*traces.jobs, *traces.others)}, {j.id for j in traces.jobs}
+        with removing(self._data, self._database) as (session, drop):
+            jobs = [job for of_series in jobs_by_series(session, series) for job in of_series]
+            progress.attempts.update(job.workflow_id for job in jobs if job.id in own and job.workflow_id)
+            progress.arriving = [j.id for j in jobs if j.state is JobState.RECEIVING and self._is_listening]
+            # Reading the headers took time, in which a series may have come again, perhaps corrected.
+            if progress.arriving or any(_has_grown(job, traces) for job in jobs):
+                for job in jobs:
+                    if job.id in own and actions.is_cancellable(job) and not _has_grown(job, traces):
+                        actions.cancel(job, by=progress.by)
+                return False
+            for series_uid in series - {job.series_uid for job in jobs if job.id not in own}:
+                drop(Spool(self._data).folder(series_uid))
+            _take_strays(traces, [job for job in jobs if job.id not in own])
+            for batch in batches(own):
+                forget(session, batch)
+        if own:
+            logger.info("%s purged a patient: jobs %s", progress.by, ", ".join(map(str, sorted(own))))
+        return True
+
+
+def _has_grown(job: Job, traces: Traces) -> bool:
+    """Whether the job is new since the search, or has had more images."""
+    return not any(
+        (job.id, job.received_at) == (seen.id, seen.received_at) for seen in (*traces.jobs, *traces.others)
+    )
+
+
+def _take_strays(traces: Traces, others: list[Job]) -> None:
+    for path in traces.strays:
+        path.unlink(missing_ok=True)
+    names = {path.name for path in traces.strays}
+    for job in others:
+        job.files = [name for name in job.files if name not in names]
+        if job.state is JobState.RECEIVING:
+            # These may still be the patient's, from before the correction. They are read again at its end.
+            job.patient_id = job.accession_number = job.description = job.patient_key = job.studied_at = ""
+
+
+def _scrub(database: Path) -> None:
+    """Deleted rows linger in SQLite's free pages, in the gaps of used ones, and in the write-ahead log."""
+    with closing(sqlite3.connect(database, timeout=BUSY_SECONDS, isolation_level=None)) as connection:
+        try:
+            connection.execute("VACUUM")
+            is_busy, _, _ = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+        except sqlite3.OperationalError as error:
+            raise TryLater(f"The job table could not be rewritten without the patient: {error}.") from None
+    if is_busy:
+        raise TryLater("Another program keeps the job table open, so its log still holds the patient.")
