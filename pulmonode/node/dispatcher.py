@@ -1,23 +1,32 @@
 """The sweep: it turns what the job table says is due into workflows."""
 
+import logging
 import threading
 import time
 import uuid
+from collections.abc import Callable
 
-from sqlalchemy import select
+from sqlalchemy import Select, select
 from sqlalchemy.orm import Session
 
 from pulmonode.config.settings import Settings
-from pulmonode.node import analysis
+from pulmonode.node import analysis, choice
 from pulmonode.node.arrivals import Arrivals
 from pulmonode.node.database import Database
-from pulmonode.node.tables import Delivery, Job, JobState, SendState, Work
+from pulmonode.node.delivery import next_delivery
+from pulmonode.node.room import Room, is_disk_full
+from pulmonode.node.tables import Delivery, Job, JobState, Work
 from pulmonode.node.workflows import Workflows
+
+logger = logging.getLogger(__name__)
 
 ANALYSIS_QUEUE = "analysis"
 # The sweep is frequent and mostly touches only memory. It reads the tables when something has
-# happened, and otherwise this often.
+# happened, and otherwise once per look.
+SWEEP_SECONDS = 0.05
 LOOK_SECONDS = 1.0
+# So that a job whose attempts are always lost holds up no other.
+LOST_SECONDS = 3
 
 
 def delivery_queue(destination: str) -> str:
@@ -31,60 +40,91 @@ class Dispatcher:
         database: Database,
         arrivals: Arrivals,
         workflows: Workflows,
+        room: Room,
         changed: threading.Event,
     ) -> None:
         self._settings, self._database, self._arrivals = settings, database, arrivals
-        self._workflows, self._changed = workflows, changed
+        self._workflows, self._room, self._changed = workflows, room, changed
         self._next_look = 0.0
+        self._failing: set[str] = set()
+        self._halted = False
 
-    def sweep(self) -> None:
-        """Never runs twice at once."""
-        closed = self._arrivals.close_quiet()
-        looking = time.monotonic() >= self._next_look
-        if looking:
+    def run(self) -> None:
+        """Sweep until halted."""
+        while not self._halted:
+            self._sweep()
+            self._changed.wait(SWEEP_SECONDS)
+
+    def halt(self) -> None:
+        self._halted = True
+
+    def _sweep(self) -> None:
+        changed = self._changed.is_set()
+        self._changed.clear()
+        changed |= bool(self._try(self._arrivals.close_quiet))
+        if time.monotonic() >= self._next_look:
             self._next_look = time.monotonic() + LOOK_SECONDS
-            self._reconcile()
-        if closed or looking or self._changed.is_set():
-            self._changed.clear()
-            self._dispatch()
+            for part in (self._room.tend, self._reconcile, self._end_waits, self._workflows.prune):
+                self._try(part)
+            changed = True
+        if changed and not self._halted:
+            self._try(self._advance)
+            self._try(self._dispatch)
+        self._try(self._workflows.wake)
+
+    def _try(self, part: Callable[[], object]) -> object:
+        """A part that fails holds up no other, and is logged once until it has worked again."""
+        try:
+            answer = part()
+        except Exception as error:
+            if part.__name__ not in self._failing and not is_disk_full(error):
+                logger.exception("A part of the sweep failed, and is tried until it works")
+                self._failing.add(part.__name__)
+            return None
+        self._failing.discard(part.__name__)
+        return answer
 
     def _reconcile(self) -> None:
-        """Free the rows whose attempt was lost, to a crash or an upgrade. They are not charged for it."""
-        alive = self._workflows.prune()
+        """Free the rows whose attempt was lost, as on a full disk. They are not charged for it."""
+        alive = self._workflows.alive()
         with self._database.writing() as session:
             for table in (Job, Delivery):
-                for row_id, workflow_id in session.execute(
-                    select(table.id, table.workflow_id).where(table.workflow_id > "")
-                ).all():
-                    if workflow_id not in alive:
-                        row = session.get_one(table, row_id)
-                        row.workflow_id = None
-                        if isinstance(row, Job) and row.state is JobState.ANALYSING:
-                            row.move(JobState.QUEUED, "The analysis was interrupted and starts again.")
+                lost = select(table).where(table.workflow_id > "", table.workflow_id.not_in(alive))
+                for row in session.scalars(lost).all():
+                    row.workflow_id = None
+                    if isinstance(row, Job) and row.state is JobState.ANALYSING:
+                        row.due_at = time.time() + LOST_SECONDS
+                        row.move(JobState.QUEUED, "The analysis was interrupted and starts again.")
+
+    def _end_waits(self) -> None:
+        with self._database.writing() as session:
+            for job in session.scalars(_due_jobs(JobState.WAITING).order_by(Job.id)).all():
+                analysis.end_wait(session, job, self._settings)
+
+    def _advance(self) -> None:
+        with self._database.writing() as session:
+            choice.advance(session, self._settings)
 
     def _dispatch(self) -> None:
+        due: list[tuple[str, Work]] = []
         with self._database.writing() as session:
-            for job in _due_jobs(session, JobState.WAITING):
-                analysis.end_wait(session, job, self._settings)
-            due: list[tuple[str, Work]] = [(ANALYSIS_QUEUE, j) for j in _due_jobs(session, JobState.QUEUED)]
+            if self._room.is_enough and (job := next_job(session)):
+                due.append((ANALYSIS_QUEUE, job))
             for name in self._settings.destinations:
-                if next_one := _next_delivery(session, name):
+                if next_one := next_delivery(session, name):
                     due.append((delivery_queue(name), next_one))
             for _, row in due:
                 row.workflow_id = uuid.uuid4().hex
         for queue, row in due:
             self._workflows.enqueue(queue, row.id, str(row.workflow_id))
-        self._workflows.wake()
 
 
-def _due_jobs(session: Session, state: JobState) -> list[Job]:
-    due = select(Job).filter_by(state=state, workflow_id=None).where(Job.due_at <= time.time())
-    return list(session.scalars(due.order_by(Job.id)))
+def _due_jobs(state: JobState) -> Select:
+    return select(Job).filter_by(state=state, workflow_id=None).where(Job.due_at <= time.time())
 
 
-def _next_delivery(session: Session, destination: str) -> Delivery | None:
-    """One at a time, so that a destination that is down is tried once per wait, not once per job."""
-    pending = select(Delivery).filter_by(destination=destination, state=SendState.PENDING).limit(1)
-    if session.scalar(pending.where(Delivery.workflow_id.is_not(None))):
+def next_job(session: Session) -> Job | None:
+    """None while one is under way. The backlog stays in the table, where an urgent job can overtake it."""
+    if session.scalar(select(Job.id).where(Job.workflow_id > "").limit(1)):
         return None
-    return session.scalar(pending.where(Delivery.due_at <= time.time()).order_by(Delivery.id))
+    return session.scalar(_due_jobs(JobState.QUEUED).order_by(Job.priority.desc(), Job.id).limit(1))

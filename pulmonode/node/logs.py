@@ -1,14 +1,16 @@
-"""A log without patient data.
+"""A log without patient data, in which no sender can write a line.
 
-Exceptions and the DICOM libraries quote the values that they stumble on. So an exception is logged by its
-type and frames alone, and those libraries are not logged at all.
+Exceptions and libraries quote the values that they stumble on. So an exception is logged by its type and
+frames alone, a library's error by its place alone, and the DICOM libraries not at all.
 """
 
 import logging
 import sys
+import textwrap
 import threading
 import traceback
-from typing import Any
+
+from pulmonode.node.room import is_disk_full
 
 
 def trace_of(error: BaseException) -> str:
@@ -19,12 +21,20 @@ def trace_of(error: BaseException) -> str:
 
 
 class _Formatter(logging.Formatter):
-    def formatException(self, exc_info: Any) -> str:
-        return trace_of(exc_info[1]).rstrip()
+    """One line a record. A trace follows it indented: the exception's, or the text in `extra["trace"]`."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        if record.name.partition(".")[0] == "pulmonode":
+            text = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in record.getMessage())
+        else:
+            text = f"{record.name} reported an error at {record.filename}, line {record.lineno}"
+        error = record.exc_info[1] if record.exc_info else None
+        trace = trace_of(error) if error else getattr(record, "trace", "")
+        return f"{self.formatTime(record)} {record.levelname} {text}\n{textwrap.indent(trace, '  ')}".rstrip()
 
 
-def _log_uncaught(failure: threading.ExceptHookArgs) -> None:
-    logging.getLogger(__name__).error("A thread died", exc_info=failure.exc_value)
+def _log_uncaught(error: BaseException | None) -> None:
+    logging.getLogger(__name__).error("An exception was not handled", exc_info=error)
 
 
 def start_logging(level: int = logging.INFO) -> None:
@@ -32,8 +42,12 @@ def start_logging(level: int = logging.INFO) -> None:
     from pynetdicom import _config
 
     handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(_Formatter("%(asctime)s %(levelname)s %(message)s"))
+    handler.setFormatter(_Formatter())
+    # A full disk is told once, and not with a trace by everything that meets it.
+    handler.addFilter(lambda record: not (record.exc_info and is_disk_full(record.exc_info[1])))
     logging.basicConfig(level=logging.ERROR, handlers=[handler], force=True)
+    # A record that cannot be written would be reported with its arguments, and its exception's message.
+    logging.raiseExceptions = False
     logging.getLogger("pulmonode").setLevel(level)
     # DBOS adds a handler of its own unless it finds one.
     logging.getLogger("dbos").addHandler(logging.NullHandler())
@@ -42,4 +56,6 @@ def start_logging(level: int = logging.INFO) -> None:
         logging.getLogger(name).setLevel(logging.CRITICAL + 1)
     # Otherwise pynetdicom describes every message before it finds that nobody listens.
     _config.LOG_HANDLER_LEVEL = "none"
-    threading.excepthook = _log_uncaught
+    threading.excepthook = lambda failure: _log_uncaught(failure.exc_value)
+    sys.unraisablehook = lambda failure: _log_uncaught(failure.exc_value)
+    sys.excepthook = lambda _kind, error, _frames: _log_uncaught(error)

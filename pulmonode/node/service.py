@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import UTC
 
@@ -11,7 +11,7 @@ from apscheduler.schedulers.background import BackgroundScheduler
 from sqlalchemy import select, update
 
 from pulmonode.config.settings import Settings
-from pulmonode.node.analysis import Analysis
+from pulmonode.node.analysis import Analysis, note_kill
 from pulmonode.node.analyst import Analyst
 from pulmonode.node.arrivals import Arrivals
 from pulmonode.node.data_folder import DataFolder
@@ -20,6 +20,8 @@ from pulmonode.node.delivery import Courier, fail_orphans
 from pulmonode.node.dispatcher import ANALYSIS_QUEUE, Dispatcher, delivery_queue
 from pulmonode.node.listener import listening
 from pulmonode.node.messages import Start
+from pulmonode.node.retention import Housekeeping
+from pulmonode.node.room import Room
 from pulmonode.node.spool import Spool
 from pulmonode.node.tables import Delivery, Job, JobState, SendState
 from pulmonode.node.workflows import Handler, Workflows
@@ -27,21 +29,28 @@ from pulmonode.progress import Progress, quiet
 
 logger = logging.getLogger(__name__)
 
-SWEEP_SECONDS = 0.05
+HOUSEKEEPING_SECONDS = 1
 
 
 @contextmanager
-def running(settings: Settings, *, progress: Progress = quiet) -> Iterator[Database]:
-    """Serve for the length of the block. On the way out, work under way is parked for the next start."""
+def running(
+    settings: Settings, *, progress: Progress = quiet, is_wanted: Callable[[], bool] = lambda: True
+) -> Iterator[Database]:
+    """Serve for the length of the block. On the way out, work under way is parked for the next start.
+
+    A start that takes long is broken off with TryLater when `is_wanted` turns false.
+    """
     data = DataFolder(settings.data_dir)
     with ExitStack() as stack:
         stack.enter_context(data.claim())
+        room = Room(data.root)
+        room.tend()
         database = Database(data.database)
         stack.callback(database.close)
         database.migrate()
         _resume(database, settings)
 
-        analyst = Analyst(settings.analysis, _start(settings))
+        analyst = Analyst(settings.analysis, _start(settings), is_wanted)
         stack.callback(analyst.stop)
         couriers = {name: Courier(name, settings, database) for name in settings.destinations}
         handlers: dict[str, Handler] = {
@@ -50,19 +59,24 @@ def running(settings: Settings, *, progress: Progress = quiet) -> Iterator[Datab
         }
         changed = threading.Event()
         workflows = Workflows(data.workflows, handlers, on_done=changed.set)
-        # Last in, first out: the workers are told to stop before their workflows are waited for.
         stack.callback(workflows.close)
+
+        arrivals = Arrivals(settings, database, Spool(data))
+        stack.enter_context(listening(settings, arrivals))
+        scheduler = BackgroundScheduler(timezone=UTC)
+        housekeeping = Housekeeping(settings, database)
+        scheduler.add_job(housekeeping.run, "interval", seconds=HOUSEKEEPING_SECONDS, misfire_grace_time=None)
+        scheduler.start()
+        stack.callback(scheduler.shutdown)
+        dispatcher = Dispatcher(settings, database, arrivals, workflows, room, changed)
+        sweep = threading.Thread(target=dispatcher.run, name="sweep", daemon=True)
+        sweep.start()
+        # Last in, first out: the work is broken off before anything is waited for.
+        stack.callback(sweep.join)
         stack.callback(analyst.stop)
         for courier in couriers.values():
             stack.callback(courier.stop)
-
-        arrivals = Arrivals(settings, database, Spool(data))
-        dispatcher = Dispatcher(settings, database, arrivals, workflows, changed)
-        scheduler = BackgroundScheduler(timezone=UTC)
-        scheduler.add_job(dispatcher.sweep, "interval", seconds=SWEEP_SECONDS, misfire_grace_time=None)
-        stack.enter_context(listening(settings, arrivals))
-        scheduler.start()
-        stack.callback(scheduler.shutdown)
+        stack.callback(dispatcher.halt)
         logger.info("Listening as %s on %s, port %d", settings.listener.ae_title, *settings.listen_address)
         yield database
 
@@ -75,7 +89,10 @@ def _start(settings: Settings) -> Start:
 def _resume(database: Database, settings: Settings) -> None:
     """A restart often follows a repair, so nothing sits out its backoff. Senders get time to come back."""
     with database.writing() as session:
-        session.execute(update(Job).filter_by(state=JobState.QUEUED).values(due_at=0))
+        # But the restart may be the doing of a job that has been killed before.
+        session.execute(update(Job).filter_by(state=JobState.QUEUED, kills=0).values(due_at=0))
+        for job in session.scalars(select(Job).filter_by(state=JobState.ANALYSING)).all():
+            note_kill(job, "The analysis was interrupted by the end of the node.")
         session.execute(update(Delivery).filter_by(state=SendState.PENDING).values(due_at=0))
         patience_ends = time.time() + settings.series.longest_wait_seconds
         for job in session.scalars(select(Job).filter_by(state=JobState.WAITING)).all():

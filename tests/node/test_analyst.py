@@ -2,12 +2,17 @@
 
 from contextlib import contextmanager
 
+import psutil
 import pytest
 
 from pulmonode.config.analysis import AnalysisSettings
 from pulmonode.config.scores import Scoring
+from pulmonode.node import analyst as analyst_module
+from pulmonode.node import child_process
 from pulmonode.node.analyst import Analyst
 from pulmonode.node.messages import Request, Start
+from tests.node.mishaps import sabotaged, small_chest
+from tests.peers import Scan
 
 
 @contextmanager
@@ -33,3 +38,48 @@ def test_a_process_that_cannot_start_is_not_the_fault_of_the_series(tmp_path):
         outcome = started.analyse(Request(files=[], out=tmp_path, profile="default"), lambda step: None)
     assert outcome.kind == "later"
     assert "gone.yaml cannot be read" in outcome.reason
+
+
+@pytest.fixture(scope="module")
+def meeting(tmp_path_factory):
+    """Makes a request that meets a planted fault."""
+    chest = small_chest(tmp_path_factory.mktemp("chest"))
+
+    def request(fault):
+        folder = tmp_path_factory.mktemp("scan")
+        scan = Scan.copy_of(chest, folder, StudyDescription=fault)
+        return Request(files=scan.files, out=folder / "out", profile="default")
+
+    with sabotaged():
+        yield request
+
+
+def test_a_kill_is_the_series_fault_only_if_the_kernel_ran_out_of_memory(meeting, tmp_path, monkeypatch):
+    monkeypatch.setattr(child_process, "VMSTAT", vmstat := tmp_path / "vmstat")
+    vmstat.write_text("nr_free_pages 1\noom_kill 4\n")
+    with analyst() as started:
+        outside = started.analyse(meeting("kill the child"), lambda step: None)
+        (tmp_path / "next").write_text("nr_free_pages 1\noom_kill 5\n")
+        once = iter([lambda: (tmp_path / "next").replace(vmstat)])
+        kernel = started.analyse(meeting("kill the child"), lambda step: next(once, lambda: None)())
+    assert (type(outside), outside.kind) == (child_process.Killed, "later")
+    assert (kernel.kind, kernel.reason) == (
+        "crashed",
+        "The machine ran out of memory, and killed the analysis.",
+    )
+
+
+def test_memory_that_one_series_leaves_does_not_count_against_the_next(meeting, monkeypatch):
+    """Each leaves 0.3 GB, so the three together are far over the limit."""
+    monkeypatch.setattr(analyst_module, "MAX_LEFTOVER_BYTES", 800_000_000)
+    before = set(psutil.Process().children())
+    with analyst() as started:
+        started.prepare("default")
+        (child,) = set(psutil.Process().children()) - before
+        limit_gb = child.memory_info().rss / 1e9 + 0.45
+    with analyst(memory_limit_gb=limit_gb) as started:
+        generations = [started.generation]
+        for _ in range(3):
+            assert started.analyse(meeting("hoard"), lambda step: None).kind == "skipped"
+            generations.append(started.generation)
+    assert generations[0] == generations[1] == generations[2] != generations[3]
