@@ -10,7 +10,6 @@ node, whose first run starts once it has warmed up.
 import argparse
 import os
 import statistics
-import subprocess
 import tempfile
 import threading
 import time
@@ -19,8 +18,8 @@ from pathlib import Path
 
 import psutil
 
-from tests.needs import DATA, program
-from tests.peers import NO_DELAY, Node, Orthanc, Scan, free_port
+from tests.needs import DATA
+from tests.peers import Node, Orthanc, Scan, free_port
 
 QUIET_SECONDS = 2
 SAMPLE_SECONDS = 0.02
@@ -76,14 +75,6 @@ def one_run(node: Node, orthanc: Orthanc, scan: Scan) -> dict[str, tuple[float, 
     return {name: (end - start, memory.peak_gb(start, end)) for name, (start, end) in spans(job).items()}
 
 
-def slices_a_second(scan: Scan, port: int, called: str, *, no_delay: bool) -> float:
-    """Orthanc takes images only from the AE title that it knows the node by."""
-    command = [program("storescu"), "-R", "-xs", "-aet", "PULMONODE", "-aec", called, "127.0.0.1", str(port)]
-    started = time.perf_counter()
-    subprocess.run([*command, *scan.files], env=NO_DELAY | {"TCP_NODELAY": str(int(no_delay))}, check=True)
-    return len(scan.files) / (time.perf_counter() - started)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", nargs="?", type=Path, default=DATA / "series/covid-ricord")
@@ -111,16 +102,6 @@ def main() -> None:
             for stage in runs[0]:
                 times, peaks = zip(*(run[stage] for run in runs), strict=True)
                 print(f"{stage:<20}{times[0]:>14.2f}{statistics.median(times):>12.2f}{max(peaks):>11.2f}")
-
-            node.configure(series={"quiet_seconds": 3600})
-            with node:
-                node.wait_until_warm()
-                print(f"\n{'receiving, slices/s':<28}{'node':>8}{'Orthanc':>9}{'ratio':>7}")
-                for no_delay in (True, False):
-                    ours = slices_a_second(new_scan(), port, "PULMONODE", no_delay=no_delay)
-                    theirs = slices_a_second(new_scan(), orthanc.port, "ORTHANC", no_delay=no_delay)
-                    label = f"sender {'with' if no_delay else 'without'} TCP_NODELAY"
-                    print(f"{label:<28}{ours:>8.0f}{theirs:>9.0f}{ours / theirs:>7.1f}")
 
 
 if __name__ == "__main__":

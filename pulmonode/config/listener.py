@@ -16,7 +16,7 @@ class ListenerSettings(Values):
     """How many senders are served at once. One more is told to call again later."""
     idle_seconds: float = Field(default=300, gt=0)
     """An association is aborted once it has been silent this long, or has fallen this far behind 1 kB/s."""
-    max_instance_mib: int = Field(default=4352, ge=1)
+    max_instance_mib: int = Field(default=4096, ge=1)
     """A larger instance is refused, as sent or once inflated. An enhanced CT of 2,500 frames has 1,250."""
 
 

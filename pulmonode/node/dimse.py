@@ -67,7 +67,7 @@ class Exchange:
         self._link, self._syntaxes = link, storage_syntaxes
         self._fragment_bytes = max((peer_pdu_bytes or MAX_COMMAND_BYTES) - _VALUE_HEADER.size, 2)
         self._left_in_pdu = 0
-        self._context: int | None = None
+        self._context = 0
 
     def serve(self, store: Store, idle_seconds: float) -> bytes:
         """Answer requests until a PDU of another kind comes, such as a release. Returns that PDU."""
@@ -79,17 +79,16 @@ class Exchange:
             return other.args[0]
 
     def _serve_one(self, store: Store) -> None:
-        self._context = None
+        self._context = 0
         command = self._read_command()
         kind, has_data = _number(command, COMMAND), _number(command, DATA_SET_TYPE) != NO_DATA_SET
         if kind == C_ECHO and not has_data:
             self._answer(command, Status(protocol.SUCCESS))
         elif kind == C_STORE and has_data and self._context in self._syntaxes:
             pieces = self._pieces(0)
-            uids = (command.get(element, b"").rstrip(b"\0 ") for element in (SOP_CLASS, SOP_INSTANCE))
-            self._answer(
-                command, store(Instance(next(uids), next(uids), self._syntaxes[self._context], pieces))
-            )
+            sop_class, sop_instance = (command.get(e, b"").rstrip(b"\0 ") for e in (SOP_CLASS, SOP_INSTANCE))
+            instance = Instance(sop_class, sop_instance, self._syntaxes[self._context], pieces)
+            self._answer(command, store(instance))
             # A refusal may go out before the data set has ended (PS3.7 9.3.1.3).
             for _ in pieces:
                 pass
@@ -109,7 +108,7 @@ class Exchange:
             self._left_in_pdu -= 4 + length
             if length < 2 or self._left_in_pdu < 0:
                 raise Violation("a fragment does not fit its PDU")
-            if control & IS_COMMAND != kind or self._context not in (None, context):
+            if control & IS_COMMAND != kind or self._context not in (0, context):
                 raise Violation("the fragments of a message are out of order")
             self._context = context
             yield from self._link.pieces(length - 2)

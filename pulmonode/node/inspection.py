@@ -1,4 +1,4 @@
-"""Following a data set's structure as it streams past (PS3.5 7), to find its series and hold it to the limits.
+"""Following a data set as it streams past (PS3.5 7), to find its series and hold it to the limits.
 
 No value is decoded but the few below. It is as tolerant as pydicom, which reads the file later.
 """
@@ -16,7 +16,6 @@ from pulmonode.dicom_io import limits
 
 # An enhanced CT has a few hundred for each frame.
 MAX_ELEMENTS = 500 * limits.MAX_SLICES
-MAX_HEADER_BYTES = limits.MAX_DECODED_BYTES - 2 * limits.MAX_VOXELS
 MAX_KEPT_BYTES, INFLATE_BYTES = 1 << 10, 1 << 18
 
 INSTANCE_UID, STUDY_UID, SERIES_UID, PIXEL_DATA = 0x00080018, 0x0020000D, 0x0020000E, 0x7FE00010
@@ -90,8 +89,8 @@ class _Walk:
         # Positions count from the start of the data set. The buffer holds `_start` up to `_stop`.
         self._buffer, self._start, self._stop, self._at = b"", 0, 0, 0
         self._limit = max_bytes, "instance"
-        if (is_ct or self._deflated) and max_bytes > MAX_HEADER_BYTES:
-            self._limit = MAX_HEADER_BYTES, "header"
+        if (is_ct or self._deflated) and max_bytes > limits.MAX_HEADER_BYTES:
+            self._limit = limits.MAX_HEADER_BYTES, "header"
         self._elements = 0
         self._kept: dict[int, bytes] = {}
 
@@ -169,8 +168,8 @@ class _Walk:
                 raise OverLimit(f"The instance has more than {limits.MAX_SLICES} frames")
             if voxels > limits.MAX_VOXELS or size > limits.MAX_DECODED_BYTES:
                 raise OverLimit("The pixels would decode to more than the limit")
-        if self._deflated and size + MAX_HEADER_BYTES < self._max_bytes:
-            self._limit = int(size) + MAX_HEADER_BYTES, "inflated instance"
+        if self._deflated and size + limits.MAX_HEADER_BYTES < self._max_bytes:
+            self._limit = int(size) + limits.MAX_HEADER_BYTES, "inflated instance"
         else:
             self._limit = self._max_bytes, "instance"
 

@@ -55,6 +55,9 @@ class Link:
             yield piece
 
     def read(self, size: int) -> bytes:
+        if size <= len(self._unread):
+            whole, self._unread = self._unread[:size], self._unread[size:]
+            return bytes(whole)
         content = bytearray()
         for piece in self.pieces(size):
             content += piece

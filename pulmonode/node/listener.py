@@ -105,10 +105,7 @@ class _Caller:
         return status
 
     def _try_to_store(self, instance: Instance) -> Status:
-        spool, max_bytes = (
-            getattr(self._arrivals, "spool", None) or self._arrivals._spool,
-            self._settings.listener.max_instance_mib << 20,
-        )
+        spool, max_bytes = self._arrivals.spool, self._settings.listener.max_instance_mib << 20
         is_ct = instance.sop_class.decode("latin-1") in CT_SOP_CLASSES
         try:
             with spool.draft(instance.file_header) as draft:
@@ -122,8 +119,7 @@ class _Caller:
                 if is_ct and spool.holds_more_than(series_uid, MAX_SLICES):
                     raise OverLimit(f"The series has more than {MAX_SLICES} images")
                 origin = Origin(study_uid, series_uid, self._sender, self._called)
-                unused = () if hasattr(self._arrivals, "spool") else (b"",)
-                self._arrivals.accept(origin, draft, *unused, threading.current_thread())
+                self._arrivals.accept(origin, draft, threading.current_thread())
         except Interrupted:
             raise
         except Damaged as cause:

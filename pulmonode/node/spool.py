@@ -109,7 +109,7 @@ class Spool:
     def draft(self, file_header: bytes) -> "closing[Draft]":
         return closing(Draft(self._scratch, file_header))
 
-    def store(self, series_uid: str, draft: Draft, *_: bytes) -> None:
+    def store(self, series_uid: str, draft: Draft) -> None:
         """Put one whole instance in a prepared folder. When this returns, it survives a power cut."""
         folder = self.folder(series_uid)
         path = folder / draft.name

@@ -76,11 +76,12 @@ def test_the_listener_negotiates_as_stated(settings):
     assert node.implementation_version_name.startswith(stated.pop("Implementation version name starts with"))
     actual = (
         *(defaults.ae_title, defaults.port, node.primitive.application_context_name),
-        *(node.maximum_length, defaults.max_associations, listener.IDLE_SECONDS),
+        *(node.maximum_length, defaults.max_associations, int(defaults.idle_seconds)),
     )
     assert list(stated.values()) == list(map(str, actual))
     assert [int(code, 16) for code in uids("Status answered")] == [
-        *(protocol.SUCCESS, protocol.OUT_OF_RESOURCES, protocol.DOES_NOT_MATCH, protocol.CANNOT_UNDERSTAND)
+        *(protocol.SUCCESS, protocol.OUT_OF_RESOURCES, protocol.DOES_NOT_MATCH, protocol.CANNOT_UNDERSTAND),
+        protocol.OVER_LIMIT,
     ]
 
 

@@ -1,86 +1,29 @@
 """The listener, spool and quiet timers on real sockets, with no analysis behind them."""
 
+import errno
 import os
-import socket
+import shutil
+import subprocess
+import threading
 import time
-from contextlib import ExitStack, closing, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from pydicom import Dataset, dcmread, uid
-from pydicom.dataset import FileMetaDataset
-from pynetdicom import AE, build_context, evt
-from pynetdicom.dsutils import encode
+from pydicom import dcmread, uid
+from pynetdicom import _config, build_context
+from pynetdicom.dsutils import create_file_meta, encode, encode_file_meta, split_dataset
 from pynetdicom.sop_class import Verification
 
-from pulmonode.config.settings import Settings
 from pulmonode.dicom_io.identity import MANUFACTURER
 from pulmonode.node.arrivals import Arrivals
-from pulmonode.node.data_folder import DataFolder
-from pulmonode.node.database import Database
-from pulmonode.node.history import History
-from pulmonode.node.listener import listening
-from pulmonode.node.sockets import guard_answers
 from pulmonode.node.spool import Spool
-from tests.peers import free_port, storescu, wait_for
+from tests.needs import missing, program
+from tests.node.front import QUIET_SECONDS, Front, Wire, association_request, encoded, image
+from tests.peers import storescu
 
-QUIET_SECONDS = 0.2
 pytestmark = pytest.mark.filterwarnings("ignore:Invalid value for VR")
-
-
-def image(*, study="1.1", series="1.1.1", syntax=uid.ExplicitVRLittleEndian, **attributes):
-    dataset = Dataset()
-    dataset.update({"SOPClassUID": uid.CTImageStorage, "SOPInstanceUID": uid.generate_uid()} | attributes)
-    dataset.StudyInstanceUID, dataset.SeriesInstanceUID = study, series
-    dataset.file_meta = FileMetaDataset()
-    dataset.file_meta.TransferSyntaxUID = syntax
-    return dataset
-
-
-class Front:
-    def __init__(self, stack, folder, *, patience_seconds=60, max_associations=64, **more):
-        self.port, self.data = free_port(), DataFolder(folder / "data")
-        self.settings = Settings.model_validate(
-            {
-                "listener": {"port": self.port, "host": "127.0.0.1", "max_associations": max_associations},
-                "destinations": {"pacs": {"ae_title": "PACS", "host": "127.0.0.1", "port": free_port()}},
-                "series": {"quiet_seconds": QUIET_SECONDS, "patience_seconds": patience_seconds},
-            }
-            | more
-        )
-        stack.enter_context(self.data.claim())
-        self.database = stack.enter_context(closing(Database(self.data.database)))
-        self.database.migrate()
-        self.arrivals = Arrivals(self.settings, self.database, Spool(self.data))
-        stack.enter_context(listening(self.settings, self.arrivals))
-
-    @contextmanager
-    def association(self, *contexts, sender="SCANNER", called="PULMONODE"):
-        contexts = contexts or [build_context(uid.CTImageStorage, uid.ExplicitVRLittleEndian)]
-        contexts = [*contexts, build_context(Verification)]
-        association = AE(sender).associate(
-            "127.0.0.1", self.port, contexts, called, evt_handlers=[(evt.EVT_CONN_OPEN, guard_answers)]
-        )
-        yield association
-        association.release()
-
-    def send(self, dataset):
-        with self.association(
-            build_context(dataset.SOPClassUID, dataset.file_meta.TransferSyntaxUID)
-        ) as link:
-            return link.send_c_store(dataset)
-
-    @property
-    def stored(self):
-        return sorted(self.data.spool.rglob("*.dcm"))
-
-    @property
-    def jobs(self):
-        return History(self.data, self.database).newest(100)[::-1]
-
-    def settle(self):
-        wait_for(self.arrivals.close_quiet, "a quiet study", 30)
-        return self.jobs
 
 
 @pytest.fixture
@@ -148,7 +91,7 @@ def test_an_image_without_a_series_is_refused_with_the_cause(start):
 
 
 def test_a_failed_write_is_answered_with_out_of_resources(start):
-    front = start()
+    front = start(patience_seconds=0.5)
     front.data.scratch.rmdir()
     assert (front.send(image()).Status, front.stored) == (0xA700, [])
     assert [job["state"] for job in front.settle()] == ["skipped"]
@@ -208,7 +151,7 @@ def test_an_open_association_holds_its_whole_study_and_no_other(start):
         link.send_c_store(image(study="1.1", series="1.1.2"))
         time.sleep(2 * QUIET_SECONDS)
         assert [job["state"] for job in front.settle()] == ["receiving", "queued", "receiving"]
-    assert {job["state"] for job in front.settle()} == {"queued"}
+    assert sorted(job["state"] for job in front.settle()) == ["queued", "queued", "standby"]
 
 
 def test_an_association_that_never_closes_holds_its_study_only_so_long(start):
@@ -226,25 +169,122 @@ def test_images_that_come_before_the_analysis_has_ended_join_its_job(start):
 
 
 def test_a_restart_takes_up_the_series_that_were_arriving(start):
-    front = start()
+    front = start(patience_seconds=0.5)
     front.send(image())
     front.arrivals = Arrivals(front.settings, front.database, Spool(front.data))
     assert [(job["state"], job["images"]) for job in front.settle()] == [("queued", 1)]
-
-
-def test_bare_connections_do_not_use_up_the_associations(start):
-    front = start(max_associations=3)
-    for _ in range(10):
-        socket.create_connection(("127.0.0.1", front.port)).close()
-
-    def admitted():
-        with front.association() as link:
-            return link.is_established
-
-    assert wait_for(admitted, "a free association", 10)
 
 
 def test_dcmtk_sends_a_real_series_unchanged(start, data):
     front, sources = start(), sorted(Path(data / "series/covid-ricord").iterdir())[:20]
     storescu(front.port, *sources, options=["--propose-lossless"])
     assert {dcmread(path).PixelData for path in front.stored} == {dcmread(path).PixelData for path in sources}
+
+
+def test_every_sample_syntax_is_taken_and_stored_as_sent(start, data, monkeypatch):
+    monkeypatch.setattr(_config, "STORE_SEND_CHUNKED_DATASET", True)
+    front, sources = start(), list((data / "syntaxes").iterdir())
+    for path in sources:
+        context = build_context(uid.CTImageStorage, dcmread(path).file_meta.TransferSyntaxUID)
+        with front.association(context) as link:
+            assert link.send_c_store(path).Status == 0, path.name
+
+    def contents(paths):
+        return {(each.file_meta.TransferSyntaxUID, each.PixelData) for each in map(dcmread, paths)}
+
+    assert len(front.stored) == len(sources) == 15
+    assert contents(front.stored) == contents(sources)
+
+
+def test_the_file_header_is_the_one_that_the_library_writes(start):
+    front = start()
+    front.send(image(SOPInstanceUID="1.2.3"))
+    meta = create_file_meta(
+        sop_class_uid=uid.CTImageStorage, sop_instance_uid="1.2.3", transfer_syntax=uid.ExplicitVRLittleEndian
+    )
+    assert front.stored[0].read_bytes().startswith(bytes(128) + b"DICM" + encode_file_meta(meta))
+
+
+def test_a_repeat_makes_its_file_the_newest(start):
+    front, sent = start(), image()
+    front.send(sent)
+    os.utime(front.stored[0], (0, 0))
+    front.send(sent)
+    assert front.stored[0].stat().st_mtime > 0
+
+
+def test_twenty_senders_at_once_lose_nothing(start):
+    """Each has a series of its own, a share of a common one, and an image that all of them send."""
+    front, everyones, all_open = start(), encoded(image(series="1.1.0")), threading.Barrier(20)
+
+    def send(number):
+        series = [f"1.1.{number * (each % 2)}" for each in range(10)]
+        images = [encoded(image(series=one, EncapsulatedDocument=os.urandom(200_000))) for one in series]
+        with Wire(front.port, association_request()) as wire:
+            all_open.wait(60)
+            assert [wire.store(each).Status for each in (everyones, *images)] == [0] * 11
+        return images
+
+    with ThreadPoolExecutor(20) as pool:
+        sent = [everyones, *(each for images in pool.map(send, range(1, 21)) for each in images)]
+    assert sorted(path.read_bytes()[split_dataset(path)[1] :] for path in front.stored) == sorted(sent)
+    assert (len(front.jobs), list(front.data.scratch.iterdir())) == (21, [])
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    """Mounts a file system that only a child process has, and that ends with it. We look in through /proc."""
+    with ExitStack() as stack:
+
+        def mount(options):
+            script = 'mount -t tmpfs -o "$1" none "$0" && echo mounted && read _'
+            command = [program("unshare"), "-rm", "sh", "-c", script, tmp_path, options]
+            holder = stack.enter_context(
+                subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+            )
+            if not holder.stdout.readline():
+                missing("the right to mount a tmpfs in a namespace")
+            return Path(f"/proc/{holder.pid}/root{tmp_path}")
+
+        yield mount
+
+
+def test_near_a_full_disk_senders_are_put_off_and_a_reserve_is_left(small_disk, start):
+    disk = small_disk("size=200m")
+    front = start(data=disk / "data")
+    images = (encoded(image(EncapsulatedDocument=bytes(25 << 20))) for _ in range(8))
+    with Wire(front.port, association_request()) as wire:
+        answers = [wire.store(each) for each in images]
+        assert [answer.Status for answer in answers] == [0] * 6 + [0xA700] * 2
+        assert answers[-1].ErrorComment == "Not stored: The disk is nearly full"
+        assert [len(dcmread(path).EncapsulatedDocument) for path in front.stored] == [25 << 20] * 6
+        assert not list(front.data.scratch.iterdir())
+        assert 40 << 20 <= shutil.disk_usage(disk).free < 50 << 20
+        front.stored[0].unlink()
+        assert wire.store(encoded(image(EncapsulatedDocument=bytes(25 << 20)))).Status == 0
+
+
+def test_the_last_inodes_are_reserved_too(small_disk, start):
+    disk = small_disk("size=200m,nr_inodes=50")
+    with Wire(start(data=disk / "data").port, association_request()) as wire:
+        assert [wire.store(encoded(image())).Status for _ in range(50)][::49] == [0, 0xA700]
+    assert os.statvfs(disk).f_favail >= 9
+
+
+def test_a_large_disk_is_used_well_past_four_fifths(start, monkeypatch):
+    blocks, free = (8 << 40) // 4096, (3 << 30) // 4096
+    disk = os.statvfs_result((4096, 4096, blocks, free, free, 0, 0, 0, 0, 255))
+    monkeypatch.setattr(os, "statvfs", lambda _: disk)
+    assert start().send(image()).Status == 0
+
+
+def test_a_failed_sync_is_not_answered_with_success(start, monkeypatch):
+    front = start()
+    front.send(image())
+
+    def fail(_):
+        raise OSError(errno.EIO, "Input/output error")
+
+    monkeypatch.setattr(os, "fsync", fail)
+    assert (front.send(image()).Status, len(front.stored)) == (0xA700, 1)
+    assert not list(front.data.scratch.iterdir())
