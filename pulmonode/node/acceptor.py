@@ -78,6 +78,7 @@ def run_association(
     transport = _Transport(association, link.connection, request)
     association.set_socket(transport)
     association.acceptor.maximum_length = MAX_PDU_BYTES
+    association.acceptor.implementation_version_name = entity.implementation_version_name
     association.requestor.address_info = AddressInformation.from_tuple(address)
 
     def take_over(_: Event) -> None:
