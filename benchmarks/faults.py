@@ -311,6 +311,7 @@ def main() -> None:
     if not arguments.unshared:
         os.execvp(UNSHARE[0], [*UNSHARE, sys.executable, "-m", __spec__.name, *sys.argv[1:], "--unshared"])
 
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("Broken off."))
     started = time.monotonic()
     with tempfile.TemporaryDirectory() as name:
         run = Run(Path(name), arguments.series, arguments.seed)

@@ -6,7 +6,7 @@ import time
 import uuid
 from collections.abc import Callable
 
-from sqlalchemy import Select, select
+from sqlalchemy import Select, exists, select
 from sqlalchemy.orm import Session
 
 from pulmonode.config.settings import Settings
@@ -15,7 +15,7 @@ from pulmonode.node.arrivals import Arrivals
 from pulmonode.node.database import Database
 from pulmonode.node.delivery import next_delivery
 from pulmonode.node.room import Room, is_disk_full
-from pulmonode.node.tables import Delivery, Job, JobState, Work
+from pulmonode.node.tables import FINAL_STATES, Delivery, Job, JobState, SendState, Work
 from pulmonode.node.workflows import Workflows
 
 logger = logging.getLogger(__name__)
@@ -27,6 +27,10 @@ SWEEP_SECONDS = 0.05
 LOOK_SECONDS = 1.0
 # So that a job whose attempts are always lost holds up no other.
 LOST_SECONDS = 3
+_HAS_WORK = select(
+    exists().where(Job.state.in_([state for state in JobState if state not in FINAL_STATES]))
+    | exists().where(Delivery.state == SendState.PENDING)
+)
 
 
 def delivery_queue(destination: str) -> str:
@@ -64,9 +68,12 @@ class Dispatcher:
         changed |= bool(self._try(self._arrivals.close_quiet))
         if time.monotonic() >= self._next_look:
             self._next_look = time.monotonic() + LOOK_SECONDS
-            for part in (self._room.tend, self._reconcile, self._end_waits, self._workflows.prune):
-                self._try(part)
-            changed = True
+            self._try(self._room.tend)
+            self._try(self._workflows.prune)
+            if self._try(self._has_work):
+                self._try(self._reconcile)
+                self._try(self._end_waits)
+                changed = True
         if changed and not self._halted:
             self._try(self._advance)
             self._try(self._dispatch)
@@ -83,6 +90,10 @@ class Dispatcher:
             return None
         self._failing.discard(part.__name__)
         return answer
+
+    def _has_work(self) -> bool:
+        with self._database.reading() as session:
+            return bool(session.scalar(_HAS_WORK))
 
     def _reconcile(self) -> None:
         """Free the rows whose attempt was lost, as on a full disk. They are not charged for it."""

@@ -66,7 +66,6 @@ class Workflows:
                 "serializer": DBOSPortableJSONSerializer(),
                 "log_level": "ERROR",
                 "enable_otlp": False,
-                "notification_listener_polling_interval_sec": POLL_SECONDS,
             }
         )
 
