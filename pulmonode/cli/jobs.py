@@ -112,7 +112,7 @@ def cancel(numbers: Numbers = None, state: InState = None, config: Config = DEFA
     """End unfinished jobs. They count as skipped."""
     from pulmonode.node import actions
 
-    _act(config, numbers, state, lambda session, job, _: actions.cancel(job, by=_user()))
+    _act(config, numbers, state, lambda session, job, _: actions.cancel(session, job, by=_user()))
 
 
 @jobs.command()
@@ -120,7 +120,7 @@ def release(numbers: Numbers = None, state: InState = None, config: Config = DEF
     """Send what trial mode holds for review."""
     from pulmonode.node import actions
 
-    _act(config, numbers, state, lambda session, job, _: actions.release(job, by=_user()))
+    _act(config, numbers, state, lambda session, job, _: actions.release(session, job, by=_user()))
 
 
 @jobs.command()

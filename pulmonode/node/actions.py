@@ -1,6 +1,6 @@
 """What an admin can do to a job. Each function changes rows only, and a running node then sees them.
 
-Each takes a job from a write transaction, and the name of whoever asked, which goes into the job's timeline.
+Each takes a write transaction, a job, and the name of whoever asked, which goes into the job's timeline.
 It raises NotPossible, with the reason, before it has changed anything.
 """
 
@@ -14,6 +14,7 @@ from pulmonode.config.settings import Settings
 from pulmonode.errors import SettingsError
 from pulmonode.node import delivery
 from pulmonode.node.data_folder import DataFolder
+from pulmonode.node.expired import is_part
 from pulmonode.node.spool import Spool
 from pulmonode.node.tables import FINAL_STATES, Delivery, Event, Job, JobState, SendState
 
@@ -31,7 +32,7 @@ def retry(session: Session, job: Job, settings: Settings, *, by: str) -> None:
     if job.state not in RETRYABLE:
         hint = "`resend` sends its result again." if job.state is JobState.DELIVERED else "It has not ended."
         raise NotPossible(job, f"is {job.state}, not failed, refused or skipped. {hint}")
-    _require_current(job)
+    _require_current(session, job)
     if job.state is JobState.FAILED and job.result_uid and _is_kept(job, settings):
         _send_what_is_missing(job, settings, by)
         return
@@ -43,7 +44,7 @@ def retry(session: Session, job: Job, settings: Settings, *, by: str) -> None:
         raise NotPossible(job, f"has no images here any more (retention.images_days). {SEND_AGAIN}")
 
     # It brings in the DICOM libraries, which no other action needs.
-    from pulmonode.node.arrivals import route_again
+    from pulmonode.node.closing import route_again
 
     _keep_only_what_was_stored(job)
     _note(job, f"{by} had it run again.")
@@ -90,7 +91,7 @@ def resend(session: Session, job: Job, settings: Settings, *, by: str, to: str |
         raise NotPossible(job, f"is {job.state}, and has nothing to send yet.")
     if not (uid := job.result_uid or job.notice_uid):
         raise NotPossible(job, "has no result to send. `retry` runs it again.")
-    _require_current(job)
+    _require_current(session, job)
     same = (Job.result_uid if job.result_uid else Job.notice_uid) == uid
     held = select(Job.id).join(Job.deliveries).where(same, Delivery.held, Delivery.state == SendState.PENDING)
     if holder := session.scalar(held.limit(1)):
@@ -108,7 +109,7 @@ def resend(session: Session, job: Job, settings: Settings, *, by: str, to: str |
     delivery.settle(job)
 
 
-def cancel(job: Job, *, by: str) -> None:
+def cancel(session: Session, job: Job, *, by: str) -> None:
     """End the job's unfinished work. What a destination has stored already stays there."""
     if job.state is JobState.RECEIVING:
         raise NotPossible(job, "is still arriving. Cancel it once its study is quiet.")
@@ -118,27 +119,45 @@ def cancel(job: Job, *, by: str) -> None:
     if job.state in FINAL_STATES:
         _note(job, f'{by} cancelled its "Not analysed" picture.')
         return
-    sent = sum(
-        transfer.state is SendState.DELIVERED
-        for each in delivery.standing(job)
-        for transfer in each.transfers
-    )
-    if not (sent and job.result_uid):
-        # A result that never left belongs in no export, and is no patient's earlier study.
-        job.start_over()
-        job.objects, job.digest = [], None
+    sent = _count_sent(job) if job.result_uid else 0
+    if not sent:
+        _drop_result(session, job)
     job.move(JobState.SKIPPED, f"Cancelled by {by}" + (f", after {sent} objects were sent." if sent else "."))
+
+
+def _count_sent(job: Job) -> int:
+    transfers = (transfer for each in delivery.standing(job) for transfer in each.transfers)
+    return sum(transfer.state is SendState.DELIVERED for transfer in transfers)
+
+
+def _drop_result(session: Session, job: Job) -> None:
+    """A result that never left belongs in no export, is no earlier study, and replaces nothing."""
+    repeats = []
+    if job.result_uid:
+        others = session.scalars(
+            select(Job).filter_by(result_uid=job.result_uid).where(Job.id != job.id)
+        ).all()
+        if not any(_count_sent(other) or _pending(other) for other in others):
+            repeats = [other for other in others if other.state is JobState.SKIPPED]
+    for each in (job, *repeats):
+        each.start_over()
+        each.objects, each.digest = [], None
+    # One that was filed under another patient stays withdrawn.
+    replaced = select(Job).filter_by(study_uid=job.study_uid, identity=job.identity, superseded_by=job.id)
+    for old in session.scalars(replaced.filter_by(state=JobState.DELIVERED)).all():
+        old.superseded_by = None
+        old.move(old.state, f"Its result stands again, since job {job.id} was cancelled.")
 
 
 def is_cancellable(job: Job) -> bool:
     return job.state not in (*FINAL_STATES, JobState.RECEIVING) or bool(_pending(job))
 
 
-def release(job: Job, *, by: str) -> None:
+def release(session: Session, job: Job, *, by: str) -> None:
     """Let go what trial mode holds."""
     if not (held := [each for each in _pending(job) if each.held]):
         raise NotPossible(job, f"is {job.state}, and holds nothing for review.")
-    _require_current(job)
+    _require_current(session, job)
     _note(job, f"Released by {by}.")
     for each in held:
         each.held = False
@@ -161,9 +180,16 @@ def _stop_sending(job: Job, reason: str, destinations: Iterable[str] | None = No
             delivery.stop(each, reason)
 
 
-def _require_current(job: Job) -> None:
+def _require_current(session: Session, job: Job) -> None:
     if job.superseded_by:
         raise NotPossible(job, f"was replaced by job {job.superseded_by}, and is not sent any more.")
+    if job.result_uid:
+        later = (
+            select(Job).filter_by(series_uid=job.series_uid, state=JobState.REFUSED).where(Job.id > job.id)
+        )
+        for other in session.scalars(later):
+            if not is_part(other.reason):
+                raise NotPossible(job, f"is in doubt: its series came again, and job {other.id} refused it.")
 
 
 def _is_kept(job: Job, settings: Settings) -> bool:

@@ -118,7 +118,7 @@ class Purger:
             if progress.arriving or any(_has_grown(job, traces) for job in jobs):
                 for job in jobs:
                     if job.id in own and actions.is_cancellable(job) and not _has_grown(job, traces):
-                        actions.cancel(job, by=progress.by)
+                        actions.cancel(session, job, by=progress.by)
                 return False
             for series_uid in series - {job.series_uid for job in jobs if job.id not in own}:
                 drop(Spool(self._data).folder(series_uid))

@@ -99,7 +99,7 @@ class Tracer:
             if named := {(issuer, s, key) for s in senders if patient.is_named(patient_id, issuer, s)}:
                 images.append(path)
                 sources |= named
-        others = []
+        others: list[Job] = []
         for job in jobs:
             # Until a series has arrived, only its images say whose it is.
             if headers and (job.state is JobState.RECEIVING or not job.patient_id):

@@ -7,6 +7,7 @@ from pulmonode.node.data_folder import DataFolder
 from pulmonode.node.database import Database
 from pulmonode.node.tables import Job
 from tests.needs import pulmonode
+from tests.node.desk import open_desk
 from tests.peers import Node, Receiver
 
 
@@ -19,7 +20,7 @@ def folder(tmp_path_factory):
         with database.writing() as session:
             for state, reason in (("skipped", "No lungs."), ("refused", "A gap of 12 mm.")):
                 job = Job(sender="CT1", called="NODE", study_uid="1.1", series_uid="1.1.1", received_at=0)
-                job.description = "[bold]Lung\x1b[2J"
+                job.description, job.patient_id = "[bold]Lung\x1b[2J", f"{state}\x9b2J"
                 job.move("receiving", "Images are arriving.")
                 job.move(state, reason)
                 session.add(job)
@@ -29,7 +30,7 @@ def folder(tmp_path_factory):
 def test_list_shows_the_newest_first_with_its_reason_and_a_senders_text_as_text(folder):
     _, first, second = pulmonode("jobs", "list", cwd=folder).stdout.splitlines()
     assert (first.endswith("A gap of 12 mm."), second.endswith("No lungs.")) == (True, True)
-    assert "[bold]Lung [2J" in first
+    assert ("[bold]Lung [2J" in first, "refused 2J" in first) == (True, True)
 
 
 def test_list_filters_by_state(folder):
@@ -47,3 +48,23 @@ def test_a_wrong_call_exits_with_2(folder, arguments):
     done = pulmonode("jobs", *arguments, cwd=folder)
     assert done.returncode == 2
     assert "There is no" in done.stderr or "there is no" in done.stderr
+
+
+@pytest.fixture
+def desk(tmp_path):
+    with open_desk(tmp_path) as desk:
+        yield desk
+
+
+def test_a_job_is_found_by_patient_accession_or_any_uid(desk):
+    job = desk.analysed("1.1", result="1.2", patient="P%", accession_number="A7", study_uid="1.0")
+    desk.analysed(patient="P2")
+    for search in ("P%", " A7 ", "1.0", "1.1", "1.2", "1.2.2"):
+        assert [found["id"] for found in desk.history.newest(10, search=search)] == [job]
+
+
+def test_one_job_that_cannot_be_acted_on_holds_up_no_other(desk):
+    done, queued = desk.delivered(), desk.add("queued")
+    answer = pulmonode("jobs", "cancel", done, queued, "--config", desk.config)
+    assert (answer.returncode, desk.states()) == (2, {done: "delivered", queued: "skipped"})
+    assert ("no unfinished work" in answer.stderr, "Cancelled by" in answer.stdout) == (True, True)

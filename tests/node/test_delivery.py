@@ -1,22 +1,34 @@
 """The queue of one destination, attempt by attempt, against a real receiver."""
 
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
 import pytest
 from pydicom import Dataset, uid
 from pydicom.dataset import FileMetaDataset
+from sqlalchemy import update
 
 from pulmonode.config.destinations import DeliverySettings
 from pulmonode.config.settings import Settings
 from pulmonode.node.data_folder import DataFolder
 from pulmonode.node.database import Database
-from pulmonode.node.delivery import MAX_REFUSALS, Courier, fail_orphans, plan_deliveries, retry_seconds
+from pulmonode.node.delivery import (
+    MAX_DELIVERING_EVENTS,
+    MAX_REFUSALS,
+    STALLS_OF_AN_OUTAGE,
+    Courier,
+    fail_orphans,
+    plan_deliveries,
+    retry_seconds,
+)
 from pulmonode.node.history import History
 from pulmonode.node.sender import Sender, Verdict
 from pulmonode.node.service import _resume
 from pulmonode.node.tables import Delivery, Job
-from tests.peers import Receiver
+from tests.node.desk import open_desk
+from tests.peers import Receiver, wait_for
 
 UIDS = {"anatomy_seg": "1.2.1", "summary_sr": "1.2.2"}
 SOP_CLASSES = {"anatomy_seg": uid.SegmentationStorage, "summary_sr": uid.ComprehensiveSRStorage}
@@ -196,3 +208,114 @@ def test_a_result_that_waits_through_a_restart_is_made_anew_for_the_destinations
 
 def test_the_wait_doubles_up_to_its_limit():
     assert [retry_seconds(n, DeliverySettings()) for n in (1, 2, 3, 6, 10**6)] == [2, 4, 8, 60, 60]
+
+
+@pytest.fixture
+def pacs():
+    with Receiver() as receiver:
+        yield receiver
+
+
+@pytest.fixture
+def desk(tmp_path, pacs):
+    waits = {"first_retry_seconds": 600, "longest_retry_seconds": 600}
+    with open_desk(tmp_path, destinations={"pacs": pacs.destination}, delivery=waits) as desk:
+        yield desk
+
+
+def sit_out_the_wait(desk):
+    with desk.database.writing() as session:
+        session.execute(update(Delivery).values(due_at=0))
+
+
+def results_in(receiver):
+    return list(dict.fromkeys(one.uid.rpartition(".")[0] for one in receiver.received))
+
+
+def test_a_queue_waits_as_one_through_an_outage_then_drains_in_one_attempt_by_priority(desk, pacs):
+    for number, priority in enumerate([0, 0, 5, 0, 9], 1):
+        desk.analysed(result=f"1.{number}", priority=priority)
+    pacs.stop()
+    for _ in range(MAX_REFUSALS + 1):
+        assert (desk.send(), desk.send()) == (True, False)
+        sit_out_the_wait(desk)
+    pacs.start()
+    desk.send()
+    assert results_in(pacs) == ["1.5", "1.3", "1.1", "1.2", "1.4"]
+    assert set(desk.states().values()) == {"delivered"}
+
+
+def test_a_full_destination_is_not_offered_the_whole_backlog_at_every_wait(desk, pacs):
+    for number in range(STALLS_OF_AN_OUTAGE + 2):
+        desk.analysed(result=f"1.{number}", priority=-number)
+    pacs.answer = lambda event: 0xA700
+    assert sum(desk.send() for _ in range(10)) == STALLS_OF_AN_OUTAGE
+    pacs.answer = lambda event: 0
+    sit_out_the_wait(desk)
+    desk.send()
+    assert results_in(pacs) == ["1.3", "1.0", "1.1", "1.2", "1.4"]
+
+
+def test_results_that_a_destination_never_takes_hold_up_no_later_one(desk, pacs):
+    pacs.answer = lambda event: 0 if event.request.AffectedSOPInstanceUID.startswith("2.") else 0xA700
+    for number in range(STALLS_OF_AN_OUTAGE):
+        desk.analysed(result=f"1.{number}", priority=9)
+    last = desk.analysed(result="2.1")
+    for _ in range(STALLS_OF_AN_OUTAGE + 1):
+        sit_out_the_wait(desk)
+        desk.send()
+    assert desk.states()[last] == "delivered"
+
+
+def test_a_destination_that_keeps_changing_its_complaint_does_not_grow_the_timeline(desk, pacs):
+    desk.configure(destinations={"pacs": pacs.destination | {"objects": ["summary_sr"]}})
+    job = desk.analysed()
+    for number in range(MAX_DELIVERING_EVENTS + 5):
+        pacs.answer = lambda event, status=0xA700 + number: status
+        sit_out_the_wait(desk)
+        desk.send()
+    timeline = [line["reason"] for line in desk.show(job)["timeline"] if line["state"] == "delivering"]
+    assert len(timeline) == MAX_DELIVERING_EVENTS
+    assert ("0xA700" in timeline[1], f"0x{0xA700 + number:04X}" in timeline[-1]) == (True, True)
+
+
+def test_destinations_that_hang_are_down_or_refuse_seg_hold_up_no_other(desk, pacs):
+    go_on, reached = threading.Event(), []
+    with (
+        Receiver() as stuck,
+        Receiver(without=[uid.SegmentationStorage]) as old,
+        ThreadPoolExecutor() as pool,
+    ):
+        stuck.answer = lambda event: reached.append(1) or (go_on.wait(60) and 0)
+        peers = {"stuck": stuck, "down": Receiver(), "old": old, "pacs": pacs}
+        desk.configure(destinations={name: peer.destination for name, peer in peers.items()})
+        job = desk.analysed()
+        pool.submit(desk.send, "stuck")
+        wait_for(lambda: reached, "the stuck destination", 60)
+        for name in ("down", "old", "pacs"):
+            desk.send(name)
+        shown = desk.show(job)
+        go_on.set()
+    status = {
+        name: [sent["state"] for sent in shown["objects"] if sent["destination"] == name] for name in peers
+    }
+    assert status == {
+        "stuck": ["pending", "pending"],
+        "down": ["pending", "pending"],
+        "old": ["failed", "delivered"],
+        "pacs": ["delivered", "delivered"],
+    }
+
+
+def test_a_result_does_not_leave_while_its_series_is_arriving_again(desk):
+    desk.analysed("1.1")
+    desk.add("receiving", "1.1")
+    assert not desk.send()
+
+
+def test_a_file_that_is_gone_fails_alone_and_says_so(desk):
+    job = desk.analysed(result="1.2")
+    (desk.data.results / "1.2/anatomy_seg.dcm").unlink()
+    desk.send()
+    assert states(desk.show(job)) == ("failed", ["failed", "delivered"])
+    assert "gone from the data folder" in desk.show(job)["reason"]

@@ -1,0 +1,42 @@
+"""The admin's commands on a node that runs."""
+
+from pathlib import Path
+
+from tests.needs import pulmonode
+from tests.peers import Node, Receiver, storescu, wait_for
+
+ID = "PLANTED-4711"
+
+
+def test_from_a_trial_over_late_slices_to_a_purge(tmp_path, new_scan):
+    def jobs(*arguments, status=0):
+        done = pulmonode("jobs", *arguments, cwd=tmp_path)
+        assert done.returncode == status, done.stderr
+        return done.stdout
+
+    scan, second = new_scan(PatientID=ID), 1 / 86_400
+    with Receiver() as pacs:
+        node = Node(tmp_path, {"pacs": pacs.destination}, trial=True, retention={"images_days": second})
+        with node:
+            storescu(node.port, *scan.files)
+            held = node.wait_for_job(scan.series_uid, ["held"])
+            assert f"Open the files in {held['result_folder']}" in jobs("show", held["id"])
+            assert pacs.received == []
+            assert [path for path in (node.data, *node.data.rglob("*")) if path.stat().st_mode & 0o077] == []
+
+            jobs("release", "--state", "held")
+            node.wait_for_job(scan.series_uid, ["delivered"])
+            assert len(pacs.received) == len(list(Path(held["result_folder"]).glob("*.dcm")))
+
+            wait_for(lambda: not any((node.data / "spool").iterdir()), "the images to expire", 60)
+            storescu(node.port, *scan.files[len(scan.files) // 2 :])
+            node.wait_for_job(scan.series_uid, ["refused"], number=2, reason="Only a part")
+            assert node.jobs()[0]["superseded_by"] is None
+
+            storescu(node.port, *new_scan(PatientID=ID).files[:3])
+            jobs("purge", ID, "--yes")
+            assert node.jobs() == []
+    assert [
+        path for path in node.data.rglob("*") if path.is_file() and ID.encode() in path.read_bytes()
+    ] == []
+    assert ID not in node.log
