@@ -76,7 +76,7 @@ def lungs_by_source(images, planes):
     return {image.SOPInstanceUID: plane > 0 for image, plane in zip(images, planes, strict=True)}
 
 
-def test_on_the_side_feet_first_and_padded_gives_the_same_numbers(chest, analysed, clean):
+def test_on_the_side_signed_and_in_one_enhanced_image_gives_the_same_numbers(chest, analysed, clean):
     for image in change(chest, PixelRepresentation=1, BitsStored=16, HighBit=15, PatientPosition="FFDL"):
         set_pixels(image, pixels(image) - 1024)
     scans.turn(change(chest, RescaleIntercept=0), transpose=True, flip_rows=True, flip_columns=False)
@@ -136,14 +136,20 @@ def test_an_abdomen_that_lacks_a_slice_is_skipped(chest, analysed, ends):
         analysed(without(chest[: ends[0] - 2], [10]))
 
 
-def test_lung_bases_alone_are_flagged_and_get_no_score(chest, analysed, ends):
+@pytest.mark.parametrize("ending", ["plain", "blank slices", "a wrong rescale"])
+def test_lung_bases_alone_are_flagged_and_get_no_score(chest, analysed, ends, ending):
+    if ending == "blank slices":
+        for image in chest[ends[0] + 21 :]:
+            set_pixels(image, 0 * pixels(image))
+    elif ending == "a wrong rescale":
+        chest[ends[0] + 24].RescaleIntercept = 0
     findings = analysed(chest[: ends[0] + 25])[1]
     assert findings.partial
     assert findings.value("severity_score") is None
 
 
 def test_neck_to_thigh_gives_the_same_lungs(chest, analysed, clean):
-    below = [clone([chest[abs(index % 30 - 15)]])[0] for index in range(15, 165)]
+    below = [clone([chest[abs(index % 30 - 15)]])[0] for index in range(15, 135)]
     for index, image in enumerate(below, 1):
         image.ImagePositionPatient = chest[0].ImagePositionPatient
         move(image, [0, 0, -3 * index])

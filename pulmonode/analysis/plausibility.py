@@ -6,6 +6,7 @@ The limits are ours. They are set wide of real anatomy, to catch a failed mask a
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import ndimage
 
 from pulmonode.errors import NothingToAnalyse, UnfitInput
@@ -25,6 +26,7 @@ MOST_OPEN_OUTLINE_SHARE = 0.2
 LEAST_WALL_SHARE = 0.5
 # The tip of an apex or of a recess behind the diaphragm: less than 1% of a lung lies beyond such a cut.
 HARMLESS_CUT_CM2 = 12.0
+ODD_END_HU = 150
 LOBE_SHARE_OF_LUNG = {Lobe.RIGHT_MIDDLE_LOBE: (0.02, 0.45)} | dict.fromkeys(
     set(Lobe) - {Lobe.RIGHT_MIDDLE_LOBE}, (0.1, 0.9)
 )
@@ -75,6 +77,21 @@ def check_lungs(volume: Volume, lungs: Labels) -> Verdict:
     return Verdict(cut, next((side for side in Lung if side not in present), None))
 
 
+def body_planes(volume: Volume) -> tuple[int, int]:
+    """The first and the last plane that show the body.
+
+    Exports may pad a scan with blank slices, and a reformat may end in one that is partly blank.
+    """
+
+    def lead(hu: NDArray) -> int:
+        blank = next((z for z, plane in enumerate(hu) if np.ptp(plane)), 0)
+        three = np.clip(hu[blank : blank + 3, ::4, ::4], -1024, 1000).astype(np.float32)
+        changes = np.abs(np.diff(three, axis=0)).mean(axis=(1, 2))
+        return blank + int(len(changes) == 2 and changes[0] > 2 * changes[1] + ODD_END_HU)
+
+    return lead(volume.hu), len(volume.hu) - 1 - lead(volume.hu[::-1])
+
+
 def doubt_about_lobes(volume: Volume, lobes: Labels) -> str | None:
     """Why these cannot be five lobes, if they cannot."""
     sample = np.ascontiguousarray(lobes[_sampling(volume)[0]])
@@ -106,9 +123,10 @@ def _shell(inside: Mask) -> Mask:
 
 def _cuts(volume: Volume, lungs: Labels) -> tuple[str, ...]:
     dz, dy, dx = volume.spacing_mm
+    first, last = body_planes(volume)
     areas_mm2 = {
-        "bases": np.count_nonzero(lungs[0]) * dy * dx,
-        "apices": np.count_nonzero(lungs[-1]) * dy * dx,
+        "bases": np.count_nonzero(lungs[first]) * dy * dx,
+        "apices": np.count_nonzero(lungs[last]) * dy * dx,
         "side": dz * (np.count_nonzero(lungs[:, (1, -2)]) * dx + np.count_nonzero(lungs[:, :, (1, -2)]) * dy)
         + _on_circle_mm2(volume, lungs),
     }

@@ -1,11 +1,10 @@
-"""Failures that are particular to DICOM input."""
+"""Keeping what libraries say of DICOM input, and how they fail on it, from reaching users and logs."""
 
 import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from pulmonode.errors import IncompleteSeries as IncompleteSeries
 from pulmonode.errors import UnfitInput
 
 

@@ -35,21 +35,34 @@ def is_dicom(path: Path) -> bool:
 class _File(io.BufferedReader):
     """Python sets aside all the bytes that are asked for, and a damaged length may ask for 4 GB."""
 
+    def __init__(self, path: Path | str, mode: str = "rb") -> None:
+        super().__init__(io.FileIO(os.fspath(path), mode))
+
     def read(self, size: int | None = -1, /) -> bytes:
         return super().read(
             size if size is None or size < 2**20 else min(size, os.fstat(self.fileno()).st_size)
         )
 
 
-def read_file(path: Path, *, only: list[str] | None = None) -> Dataset:
-    """With `only`, the header alone: those attributes or, if it is empty, all."""
-    with _File(io.FileIO(path)) as file:
+def read_file(path: Path, *, only: list[str] | None = None, lazily: bool = False) -> Dataset:
+    """With `only`, the header alone: those attributes or, if it is empty, all.
+
+    With `lazily`, large values such as the pixels stay in the file until they are asked for.
+    """
+    with _File(path) as file:
         read_preamble(file, force=True)
         meta = read_dataset(file, False, True, stop_when=lambda tag, *_: tag.group != 2)
         if meta.get("TransferSyntaxUID") == DeflatedExplicitVRLittleEndian:
             return _read_deflated(file, FileMetaDataset(meta), only)
         file.seek(0)
-        dataset = pydicom.dcmread(file, force=True, specific_tags=only, stop_before_pixels=only is not None)
+        dataset = pydicom.dcmread(
+            file,
+            force=True,
+            specific_tags=only,
+            stop_before_pixels=only is not None,
+            defer_size=2**13 if lazily else None,
+        )
+        dataset.fileobj_type = _File
     if "TransferSyntaxUID" not in dataset.file_meta:
         implicit, _ = dataset.original_encoding
         dataset.file_meta.TransferSyntaxUID = ImplicitVRLittleEndian if implicit else ExplicitVRLittleEndian

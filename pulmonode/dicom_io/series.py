@@ -15,7 +15,7 @@ from pydicom.dataset import Dataset
 from pulmonode.dicom_io.acquisition import read_acquisition
 from pulmonode.dicom_io.errors import hushed, unfit_if_damaged
 from pulmonode.dicom_io.geometry import Stack
-from pulmonode.dicom_io.headers import is_dicom, read_file, text
+from pulmonode.dicom_io.headers import frame_count, is_dicom, read_file, text
 from pulmonode.dicom_io.identity import CT_SOP_CLASSES, derive_uid, is_uid
 from pulmonode.dicom_io.limits import MAX_SLICES
 from pulmonode.dicom_io.pixels import is_lossy
@@ -100,14 +100,14 @@ def load_series(files: Iterable[Path], *, progress: Progress = quiet) -> Series:
     progress("read", 0, len(paths))
     with hushed():
         with unfit_if_damaged("A DICOM file"):
-            slices, warnings = choose_slices([read_file(path) for path in paths])
+            slices, warnings = choose_slices([read_file(path, lazily=True) for path in paths])
             acquisition = read_acquisition(slices[0])
         stack = Stack(np.array([piece.position for piece in slices]), slices[0].steps, slices[0].shape)
         stored, sha256 = _decode(slices, progress)
     for piece in slices:
         piece.dataset.pop("PixelData", None)
     require_air(stored)
-    if odd := [index for index in odd_slices(stored) if not stack.is_gap[index - 1 : index + 1].any()]:
+    if odd := odd_slices(stored, stack.is_gap):
         raise UnfitInput(
             f"The slice at {stack.place_of(odd[0])} does not fit between its neighbours: "
             "it is blank or damaged, or its rescale is wrong."
@@ -124,6 +124,8 @@ def _decode(slices: list[Slice], progress: Progress) -> tuple[NDArray, str]:
 
     def decode(index: int) -> tuple[bytes, bool]:
         piece, hu = slices[index], slices[index].hu()
+        if frame_count(piece.dataset) == 1:
+            del piece.dataset.PixelData
         stored[index] = hu
         is_whole = piece.is_whole_hu or np.array_equal(hu, np.rint(hu))
         digest = hashlib.sha256(np.asarray(stored[index], np.int16 if is_whole else np.float32).data)

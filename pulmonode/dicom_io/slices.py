@@ -124,14 +124,15 @@ def _mapped_units(dataset: Dataset, frame: int) -> list[str]:
     return [text(code, "CodeValue").upper() for code in codes]
 
 
-def odd_slices(hu: NDArray[np.int16] | NDArray[np.float32]) -> list[int]:
-    """Those that differ from both neighbours far more than they do from each other, as no body does.
+def odd_slices(hu: NDArray[np.int16] | NDArray[np.float32], is_gap: NDArray[np.bool_]) -> list[int]:
+    """Those that differ from their neighbours far more than these do from each other, as no body does.
 
     That is how a blank image, a wrong rescale or a damaged stream that still decodes shows.
     """
     step = max(1, min(hu.shape[1:]) // 32)
     sample = np.clip(hu[:, ::step, ::step], AIR_HU, 1000).astype(np.float32)
     near, far = (np.abs(sample[apart:] - sample[:-apart]).mean(axis=(1, 2)) for apart in (1, 2))
+    near[is_gap] = np.nan
     return (1 + np.flatnonzero(np.minimum(near[1:], near[:-1]) > 2 * far + ODD_HU)).tolist()
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from pulmonode.analysis import gaps
 from pulmonode.analysis import masks as tidy
-from pulmonode.analysis.plausibility import Verdict, check_lungs, doubt_about_lobes
+from pulmonode.analysis.plausibility import Verdict, body_planes, check_lungs, doubt_about_lobes
 from pulmonode.config.segmentation import SegmentationSettings
 from pulmonode.errors import NothingToAnalyse, UnfitInput
 from pulmonode.findings import GivenMasks, Masks, region_name
@@ -109,6 +109,8 @@ def load_engines(settings: SegmentationSettings) -> None:
 def _lungs(run: _Run, given: GivenMasks) -> Labels:
     if given.lungs is None:
         lungs = run.part("lungs", None)
+        first, last = body_planes(run.volume)
+        lungs[:first] = lungs[last + 1 :] = 0
         return tidy.open_and_close(lungs) if run.settings.cleanup == "open-close" else lungs
     if not given.lungs.any():
         raise UnfitInput("The given lung mask is empty.")

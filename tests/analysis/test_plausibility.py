@@ -12,7 +12,9 @@ SPACING = (4.0, 4.0, 4.0)
 def chest(right_hu=-850, left_hu=-850):
     lungs = np.zeros((60, 80, 80), np.uint8)
     lungs[5:55, 25:55, 12:36], lungs[5:55, 25:55, 44:68] = 1, 2
-    return np.array([40, right_hu, left_hu], np.int16)[lungs], lungs
+    hu = np.array([40, right_hu, left_hu], np.int16)[lungs]
+    hu[:, 56:62, 37:43] = 400
+    return hu, lungs
 
 
 def test_two_whole_lungs_pass():

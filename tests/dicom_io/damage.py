@@ -54,9 +54,9 @@ def header_bytes(data, chance):
 def length(data, chance):
     at = _element(data, chance, *chance.choice([(), (b"SQ", b"OB", b"OW")]))
     if data[at + 4 : at + 6] in (b"SQ", b"OB", b"OW"):
-        struct.pack_into(
-            "<I", data, at + chance.choice([8, 16]), chance.choice([*_WORDS, 2**32 - 2, 2**32 - 1])
-        )
+        # Its own length, or that of its first item.
+        offset = 8 if data[at + 4 : at + 6] == b"OW" else chance.choice([8, 16])
+        struct.pack_into("<I", data, at + offset, chance.choice([*_WORDS, 2**32 - 2, 2**32 - 1]))
     else:
         struct.pack_into("<H", data, at + 6, chance.choice(_WORDS))
 

@@ -14,10 +14,11 @@ from pydicom.dataelem import RawDataElement
 from pydicom.encaps import get_frame
 from pydicom.tag import Tag
 
+from pulmonode.config.objects import KINDS, ObjectOptions
 from pulmonode.dicom_io.headers import read_file
 from pulmonode.dicom_io.identity import DECODABLE_SYNTAXES
 from pulmonode.dicom_io.pixels import is_lossy
-from pulmonode.dicom_io.results import write_result
+from pulmonode.dicom_io.results import write_not_analysed, write_result
 from pulmonode.dicom_io.series import find_series, load_series
 from pulmonode.dicom_io.slices import read_slice
 from pulmonode.errors import NothingToAnalyse, UnfitInput
@@ -264,6 +265,34 @@ def test_a_jpeg_stream_that_ends_early_is_refused(data):
     compress(image, uid.JPEGLosslessSV1, get_frame(image.PixelData, 0)[:100_000])
     with pytest.raises(UnfitInput, match="cut short"):
         read_slice(image, 0).hu()
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("character_set", "codec", "name"),
+    [
+        (None, "latin-1", "Müller^Jörg"),
+        ("ISO IR 100", "latin-1", "Müller^Jörg"),
+        ("ISO_IR 144", "iso8859-5", "Иванов^Пётр"),
+        ("GB18030", "gb18030", "Wang^XiaoDong=王^小东"),
+        (["ISO 2022 IR 6", "ISO 2022 IR 87"], "iso2022-jp", "Yamada^Tarou=山田^太郎"),
+    ],
+)
+def test_a_name_as_a_scanner_encodes_it_is_in_every_kind_of_result(
+    images, tmp_path, character_set, codec, name
+):
+    for image in change(images[:4], SpecificCharacterSet=character_set, PatientBirthDate="1947.03.11"):
+        image.PatientName = "#" * 40
+    paths = save(images[:4], tmp_path / "ct")
+    for path in paths:
+        path.write_bytes(path.read_bytes().replace(b"#" * 40, name.encode(codec).ljust(40)))
+    series = load_series(paths)
+    findings = scans.threshold_findings(series.volume)
+    written = write_result(series, findings, tmp_path / "out", [ObjectOptions(objects=KINDS)]).objects
+    written += write_not_analysed(paths, "A reason.", tmp_path / "notice")[1]
+    assert {each.kind for each in written} == set(KINDS)
+    for result in (pydicom.dcmread(each.path) for each in written):
+        assert (str(result.PatientName), result.PatientBirthDate) == (name, "19470311")
 
 
 def test_malformed_identity_is_quoted_nowhere(images, tmp_path, caplog, recwarn):

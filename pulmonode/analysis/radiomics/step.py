@@ -1,6 +1,7 @@
 """Radiomics as a step of the pipeline."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import count
 from threading import Lock
 
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pulmonode.analysis.compiled import in_threads
+from pulmonode.analysis.grid import bounding_box
 from pulmonode.analysis.radiomics import engine, reference
 from pulmonode.analysis.radiomics.engine import STAGE, Outcome
 from pulmonode.analysis.radiomics.scan import Scan
@@ -27,6 +29,7 @@ def measure(
 ) -> StepResult:
     """Every feature of every region, or of its largest slices."""
     columns = _columns(settings)
+    volume, masks = _cropped(volume, masks, settings)
     measurements: list[Measurement] = []
     warnings: list[str] = []
     for number, region in enumerate(settings.regions):
@@ -72,6 +75,20 @@ def warm_up(settings: RadiomicsSettings) -> None:
             Scan.from_array(part, (1.0,) * dimensions) for part in (noise.astype(dtype), noise < -450)
         )
         engine.evaluate(image, mask, parameters)
+
+
+def _cropped(volume: Volume, masks: Masks, settings: RadiomicsSettings) -> tuple[Volume, Masks]:
+    """To the lungs, if no feature looks beyond its region. That spares a mask of the scan's size."""
+    parameters = settings.parameters
+    looks_beyond = (
+        parameters.setting.normalize
+        or parameters.setting.resamples
+        or set(parameters.imageType) != {"Original"}
+    )
+    if looks_beyond or settings.slices or not (box := bounding_box(masks.lungs)):
+        return volume, masks
+    lobes = None if masks.lobes is None else masks.lobes[box]
+    return replace(volume, hu=volume.hu[box]), Masks(masks.lungs[box], masks.opacities[box], lobes)
 
 
 def _mask_of(masks: Masks, region: str) -> Mask:
