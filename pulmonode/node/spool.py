@@ -77,8 +77,8 @@ class Draft:
     def close(self) -> None:
         descriptor, self._descriptor = self._descriptor, None
         if descriptor is not None:
-            self._path.unlink(missing_ok=True)
             os.close(descriptor)
+            self._path.unlink(missing_ok=True)
 
     def _write(self, content: bytes | memoryview) -> None:
         if len(content) > self._room:
