@@ -2,14 +2,16 @@ import getpass
 import json
 import os
 import sys
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from pulmonode.cli.shared import DEFAULT_CONFIG, Config, print_table, printable
-from pulmonode.errors import SettingsError
+from pulmonode.errors import SettingsError, TryLater
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
@@ -25,6 +27,7 @@ Numbers = Annotated[
 ]
 InState = Annotated[str | None, typer.Option(help="Every job in this state, in place of numbers.")]
 
+LONGEST_GAP_SECONDS = 0.15
 PURGE_SECONDS = 120
 """How long a purge waits for a running node, beyond the time that a series may take to arrive."""
 
@@ -157,7 +160,8 @@ def purge(
     if any(job.state == "receiving" for job in traces.jobs):
         typer.echo("A series is still arriving. A running node first waits for its end.")
     seconds = settings.series.longest_wait_seconds + PURGE_SECONDS
-    remove(history.data, history.database, patient, by=_user(), seconds=seconds)
+    with _room_needed():
+        remove(history.data, history.database, patient, by=_user(), seconds=seconds)
     typer.echo("The patient is gone from the node. The destinations keep what they were sent.")
 
 
@@ -182,17 +186,32 @@ def _act(
             get_job(session, number)
     left = 0
     for number in dict.fromkeys(chosen):
+        started = time.monotonic()
         try:
-            with history.database.writing() as session:
+            with _room_needed(), history.database.writing() as session:
                 action(session, job := get_job(session, number), settings)
             typer.echo(printable(f"Job {number} is {job.state}: {job.reason}"))
         except NotPossible as why:
             typer.echo(printable(why), err=True)
             left += 1
+        # SQLite does not queue its writers, so without a gap the node could wait for the whole list.
+        time.sleep(min(time.monotonic() - started, LONGEST_GAP_SECONDS))
     if not chosen:
         typer.echo(f"No job is {_state(state)}.")
     if left:
         raise typer.Exit(2)
+
+
+@contextmanager
+def _room_needed() -> Iterator[None]:
+    from pulmonode.node.room import is_disk_full
+
+    try:
+        yield
+    except Exception as error:
+        if is_disk_full(error):
+            raise TryLater("The data folder's disk is full. Make some room, and run this again.") from None
+        raise
 
 
 def _state(name: str | None) -> "JobState | None":

@@ -51,13 +51,13 @@ def purge(data: DataFolder, database: Database, patient: Patient, *, by: str, se
 
 
 def _ask(data: DataFolder, patient: Patient, by: str) -> Path:
-    draft = data.purges / f"{uuid.uuid4().hex}.draft"
+    draft = data.scratch / f"{uuid.uuid4().hex}.json"
     try:
         with data.open_own(draft) as file:
             json.dump({"format": FORMAT, "patient": asdict(patient), "by": by}, file)
             file.flush()
             os.fsync(file.fileno())
-        request = draft.rename(draft.with_suffix(".json"))
+        request = draft.rename(data.purges / draft.name)
     finally:
         draft.unlink(missing_ok=True)
     sync(data.purges)

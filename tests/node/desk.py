@@ -67,14 +67,14 @@ class Desk:
         for number in numbers:
             content = encoded(
                 uid.CTImageStorage,
-                f"{series[:40]}1.{number}",
+                f"{series[:40].rstrip('.')}.{number}",
                 PatientID=patient,
                 IssuerOfPatientID=issuer,
                 PatientName=name,
                 PatientBirthDate="19500101",
             )
             with self.spool.draft(b"") as draft:
-                draft.instance_uid = f"{series[:40]}1.{number}"
+                draft.instance_uid = f"{series[:40].rstrip('.')}.{number}"
                 draft.write(memoryview(content))
                 self.spool.store(series, draft)
         return [path.name for path in self.spool.files(series)]
