@@ -41,16 +41,21 @@ def look_at(session: Session, job: Job, spool: Spool, triager: Triager) -> Look:
     if not others:
         return Look(triager(stored_at, sender=job.sender, called=job.called), now)
     last = others[-1]
-    aside = {name for other in others for name in other.files}.difference(last.files)
+    known, present = {name for other in others for name in other.files}, {path.name for path in stored_at}
+    aside = known.difference(last.files)
     fresh = {path for path, at in stored_at.items() if at > last.closed_at - CLOCK_TICK_SECONDS}
     stored_at = {path: at for path, at in stored_at.items() if path in fresh or path.name not in aside}
     was_unfit = last.state in (JobState.REFUSED, JobState.FAILED) and not last.result_uid
     triage = triager(stored_at, sender=job.sender, called=job.called, mending=fresh if was_unfit else ())
-    left = {path.name for path in stored_at}.intersection(last.files)
-    if not left and last.contest and triage.contest and triage.identity_key != last.identity:
+    if (
+        present.isdisjoint(last.files)
+        and last.contest
+        and triage.contest
+        and triage.identity_key != last.identity
+    ):
         # With the first images gone, nothing can be compared, and the later word counts.
         triage = replace(triage, images=replace(triage.images, corrected=frozenset([last.identity])))
-    return Look(triage, now, after_expiry=len(left) < len(last.files))
+    return Look(triage, now, after_expiry=not known <= present)
 
 
 def close(session: Session, looks: Mapping[Job, Look], settings: Settings) -> None:

@@ -59,11 +59,12 @@ class Triager:
             if not stored_at:
                 raise NothingToAnalyse("No image was stored, and the sender was not told otherwise.")
             with unfit_if_damaged("A header"):
-                sample = _sample(sorted(stored_at, key=stored_at.__getitem__))
-                disagree = len({Identity.of(header) for header in sample}) > 1
+                # By name, so that the same files give the same sample in whatever order they came.
+                sample = _sample(images.files)
+                disagree = len({*map(Identity.of, sample), *_newest_identity(stored_at)}) > 1
                 if _is_ct(sample[0]) and (disagree or mending) and len(stored_at) <= 2 * MAX_SLICES:
                     images = sort_out(stored_at, mending)
-                    sample = _sample(sorted(images.files, key=stored_at.__getitem__))
+                    sample = _sample(images.files)
                 return self._judge(_typical(sample), images, sender, called)
         except UnfitInput as cause:
             return Triage(outcome=cause, images=images)
@@ -131,6 +132,13 @@ def _sample(files: Sequence[Path]) -> list[Dataset]:
     if not others:
         raise damage[0]
     return [max(others, key=_is_ct)]
+
+
+def _newest_identity(stored_at: Mapping[Path, float]) -> list[Identity]:
+    """A correction that has only begun is too few images for the sample to meet."""
+    with suppress(UnfitInput), unfit_if_damaged("A header"):
+        return [Identity.of(read_file(max(stored_at, key=stored_at.__getitem__), only=[]))]
+    return []
 
 
 def _typical(sample: Sequence[Dataset]) -> Dataset:

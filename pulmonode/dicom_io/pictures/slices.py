@@ -60,7 +60,7 @@ def key_slices(authoring: Authoring, scene: Scene, frame: Frame) -> Iterator[Dra
     # With uneven steps, several planes of the grid repeat one source image.
     levels = key_levels(scene.lung_voxels, scene.opacity_voxels * shown)
     room = INNER - SIDE_WIDTH - 24, frame.bottom - frame.top - 4
-    count = len(authoring.findings.warnings)
+    count = len(authoring.notes)
     warned = f"⚠ {count} warning{'s' * (count > 1)} on the summary page" if count else ""
     for number, level in enumerate(levels, 1):
         z = min(sources, key=lambda plane: abs(plane - level))
