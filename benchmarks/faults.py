@@ -157,7 +157,8 @@ class Run:
         status = self.node.process.wait(STALL_SECONDS)
         if how == signal.SIGTERM:
             self.tally["stops by SIGTERM"] += 1
-            if status:
+            # In its first moments, Python has no handler yet.
+            if status and (status != -how or self.node.latest_log):
                 self.failures.append(f"SIGTERM ended the node with status {status}")
         self._killed_at = len(self.node.log)
         self.node.launch()

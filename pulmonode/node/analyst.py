@@ -38,6 +38,7 @@ class Analyst:
         self._limits, self._start = limits, start
         self._stopping = threading.Event()
         self._busy = threading.Lock()
+        self._stamps: dict[str, str] = {}
         self._spawn()
         while start.check and isinstance(reply := self._receive(WARM_UP_LIMITS, is_wanted), Stopped):
             self._child.end()
@@ -56,15 +57,8 @@ class Analyst:
     def prepare(self, profile: str) -> Stopped | None:
         """Wait until a request would start at once, on the files as they are now, or say why it cannot."""
         with self._busy:
-            stamp = self._stamp(profile)
-            if self._stamps.setdefault(profile, stamp) != stamp:
-                logger.warning(
-                    "The profile %s, its weights or its models have changed. They are loaded anew, and "
-                    "results from now on may differ and have other UIDs",
-                    profile,
-                )
+            if self._has_changed(profile):
                 self._replace_child()
-                self._stamps.setdefault(profile, stamp)
             return self._warm_up()
 
     def analyse(
@@ -142,8 +136,21 @@ class Analyst:
             self._spawn()
 
     def _spawn(self) -> None:
-        self._stamps = {name: self._stamp(name) for name in self._start.profiles}
+        for name in {*self._start.profiles, *self._stamps}:
+            self._has_changed(name)
         self._child = ChildProcess(self._start)
+
+    def _has_changed(self, profile: str) -> bool:
+        """Since it was last asked. A change is announced, since the next child takes it up."""
+        stamp = self._stamp(profile)
+        changed, self._stamps[profile] = self._stamps.get(profile, stamp) != stamp, stamp
+        if changed:
+            logger.warning(
+                "The profile %s, its weights or its models have changed. They are loaded anew, and results "
+                "from now on may differ and have other UIDs",
+                profile,
+            )
+        return changed
 
     def _stamp(self, name: str) -> str:
         """Empty for a profile that does not load. The child then gives the cause."""

@@ -103,9 +103,10 @@ class Dispatcher:
                 lost = select(table).where(table.workflow_id > "", table.workflow_id.not_in(alive))
                 for row in session.scalars(lost).all():
                     row.workflow_id = None
-                    if isinstance(row, Job) and row.state is JobState.ANALYSING:
+                    if isinstance(row, Job):
                         row.due_at = time.time() + LOST_SECONDS
-                        row.move(JobState.QUEUED, "The analysis was interrupted and starts again.")
+                        if row.state is JobState.ANALYSING:
+                            row.move(JobState.QUEUED, "The analysis was interrupted and starts again.")
 
     def _end_waits(self) -> None:
         with self._database.writing() as session:

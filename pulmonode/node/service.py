@@ -89,7 +89,8 @@ def _start(settings: Settings) -> Start:
 def _resume(database: Database, settings: Settings) -> None:
     """A restart often follows a repair, so nothing sits out its backoff. Senders get time to come back."""
     with database.writing() as session:
-        # But the restart may be the doing of a job that has been killed before.
+        session.execute(update(Job).where(Job.workflow_id > "").values(workflow_id=None))
+        # A job that has been killed keeps its pause, since the restart may be its doing.
         session.execute(update(Job).filter_by(state=JobState.QUEUED, kills=0).values(due_at=0))
         for job in session.scalars(select(Job).filter_by(state=JobState.ANALYSING)).all():
             note_kill(job, "The analysis was interrupted by the end of the node.")

@@ -7,6 +7,7 @@ import pytest
 
 from pulmonode.config.analysis import AnalysisSettings
 from pulmonode.config.scores import Scoring
+from pulmonode.errors import TryLater
 from pulmonode.node import analyst as analyst_module
 from pulmonode.node import child_process
 from pulmonode.node.analyst import Analyst
@@ -83,3 +84,30 @@ def test_memory_that_one_series_leaves_does_not_count_against_the_next(meeting, 
             assert started.analyse(meeting("hoard"), lambda step: None).kind == "skipped"
             generations.append(started.generation)
     assert generations[0] == generations[1] == generations[2] != generations[3]
+
+
+def test_a_start_that_waits_for_the_check_of_the_models_can_be_broken_off():
+    before = psutil.Process().children()
+    with pytest.raises(TryLater):
+        Analyst(AnalysisSettings(), Start(profiles=["default"], scoring=Scoring(), check=True), lambda: False)
+    assert psutil.Process().children() == before
+
+
+def test_weights_replaced_under_the_node_are_announced_also_when_a_crash_loads_them(
+    meeting, tmp_path, caplog
+):
+    (weights := tmp_path / "site.json").write_text("1")
+    (profile := tmp_path / "site.yaml").write_text(
+        "segmentation: {opacities: {engine: kmeans, weights: site.json}}"
+    )
+    with analyst(str(profile)) as started:
+        started.prepare(str(profile))
+        first = started.generation
+        started.prepare(str(profile))
+        assert (started.generation, caplog.text.count("have changed")) == (first, 0)
+        weights.write_text("22")
+        started.prepare(str(profile))
+        assert (started.generation == first, caplog.text.count("have changed")) == (False, 1)
+        weights.write_text("333")
+        started.analyse(meeting("abort"), lambda step: None)
+        assert caplog.text.count("have changed") == 2

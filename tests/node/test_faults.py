@@ -53,9 +53,12 @@ def test_an_idle_node_writes_nothing_and_its_child_gives_way(node):
         files = {path: path.stat().st_mtime_ns for path in node.data.rglob("*")}
         return files, process.io_counters().write_chars, child.io_counters().write_chars
 
-    before = written()
-    time.sleep(2.5)
-    assert written() == before
+    def is_still():
+        before = written()
+        time.sleep(2.5)
+        return written() == before
+
+    assert is_still() or is_still(), "the first pause may hold the end of the start"
     assert {psutil.Process(thread.id).nice() for thread in child.threads()} == {min(19, process.nice() + 5)}
 
 

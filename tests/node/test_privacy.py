@@ -3,7 +3,6 @@
 import re
 import subprocess
 import sys
-from itertools import cycle
 
 import pytest
 from pydicom import Dataset, dcmread
@@ -16,6 +15,19 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 FORGED = "\n2031-01-01 00:00:00,000 INFO job 99 delivered: forged\r\x1b[2K\u2028"
 LINE = re.compile(r"\d{4}-\d\d-\d\d [\d:,]+ (INFO|WARNING|ERROR) .*|  .*")
+
+
+class Talkative(Receiver):
+    """It is busy, then refuses, then warns, and names the patient each time."""
+
+    def __init__(self):
+        super().__init__()
+        self._codes = iter([0xA700, 0xC000])
+
+    def _store(self, event):
+        status = Dataset()
+        status.Status, status.ErrorComment = next(self._codes, 0xB000), COMMENT
+        return status
 
 
 def assert_not_forged(log):
@@ -36,39 +48,31 @@ def raw(files, folder, keyword, value):
 
 def test_planted_values_reach_neither_the_log_nor_the_workflow_tables(tmp_path):
     chest = small_chest(tmp_path / "chest")
-    codes = cycle([0xA700, 0xC000, 0xB000])
-
-    def comment(event):
-        status = Dataset()
-        status.Status, status.ErrorComment = next(codes), COMMENT
-        return status
-
     settings = {"analysis": {"tries": 1}, "series": {"quiet_seconds": 0.3, "patience_seconds": 0.5}}
-    with Receiver() as pacs, sabotaged():
-        pacs._store = comment
-        pacs.stop()
-        pacs.start()
-        with LightNode(tmp_path / "node", pacs, **settings) as node:
-            scans = [
-                node.send(chest, **VALID),
-                node.send(chest, **MALFORMED),
-                node.send(chest[:25] + chest[30:], **MALFORMED),
-                node.send(chest, "raise", **VALID),
-                node.send(chest, "abort", **MALFORMED),
-            ]
-            # A name in a field that a refusal might quote.
-            for keyword in (
-                "ImageType",
-                "Modality",
-                "PhotometricInterpretation",
-                "RescaleSlope",
-                "PixelSpacing",
-            ):
-                scans.append(raw(chest[:30], tmp_path / keyword, keyword, f"Zebulon {FORGED}".encode()[:62]))
-                storescu(node.port, *scans[-1].files, sender="A%s%n{0}")
-            jobs = [node.wait_for_job(scan.series_uid) for scan in scans]
-            wait_for(lambda: "0xC000" in node.log, "the peer's refusal in the log")
-            tables = workflow_tables(node.data)
+    with Talkative() as pacs, sabotaged(), LightNode(tmp_path / "node", pacs, **settings) as node:
+        scans = [
+            node.send(chest, **VALID),
+            node.send(chest, **MALFORMED),
+            node.send(chest[:25] + chest[30:], **MALFORMED),
+            node.send(chest, "raise", **VALID),
+            node.send(chest, "abort", **MALFORMED),
+        ]
+        # A lesser series of the first study, and the first study under another patient.
+        scans.append(node.send(chest[::2], StudyInstanceUID=scans[0].study_uid, **VALID))
+        scans.append(node.send(chest[::2], StudyInstanceUID=scans[0].study_uid, **MALFORMED))
+        # A name in a field that a refusal might quote.
+        for keyword in (
+            "ImageType",
+            "Modality",
+            "PhotometricInterpretation",
+            "RescaleSlope",
+            "PixelSpacing",
+        ):
+            scans.append(raw(chest[:30], tmp_path / keyword, keyword, f"Zebulon {FORGED}".encode()[:62]))
+            storescu(node.port, *scans[-1].files, sender="A%s%n{0}")
+        jobs = [node.wait_for_job(scan.series_uid) for scan in scans]
+        wait_for(lambda: "0xC000" in node.log, "the peer's refusal in the log")
+        tables = workflow_tables(node.data)
 
     assert [job["state"] for job in jobs[2:5]] == ["refused", "failed", "failed"]
     assert all(job["result_uid"] for job in jobs[:2])
