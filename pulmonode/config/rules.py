@@ -1,9 +1,9 @@
 """Routing rules: which series are analysed, under which profile, how soon and for whom."""
 
 import difflib
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
-from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, model_validator
 
 from pulmonode.config.values import AETitle, OneOrMore, ProfileName, Text, Values
 
@@ -53,11 +53,16 @@ class Condition(Values):
 
 
 Reconstructions = Annotated[dict[Text, OneOrMore[Condition]], Field(min_length=1)]
-SeriesChoice = Annotated[
-    Annotated[Literal["best", "all", "none"], Tag("word")] | Annotated[Reconstructions, Tag("named")],
-    Discriminator(lambda value: "named" if isinstance(value, dict) else "word"),
-    BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value),
-]
+Word = Literal["best", "all", "none"]
+
+
+def _check_choice(value: object) -> object:
+    """By itself, a union would report its mismatch with each of its members."""
+    if isinstance(value, dict):
+        return TypeAdapter(Reconstructions, config=Values.model_config).validate_python(value)
+    if (word := str(value).strip().lower()) not in get_args(Word) or value is None:
+        raise ValueError("give best, all or none, or a block of names, each with its conditions")
+    return word
 
 
 class Rule(Values):
@@ -75,8 +80,8 @@ class Rule(Values):
     """Left out, it is the top-level `profile`."""
     destinations: OneOrMore[Text] | None = None
     """Left out, it is every destination."""
-    priority: int = Field(default=0, ge=-1000, le=1000, strict=True)
+    priority: int = Field(default=0, ge=-1000, le=1000)
     """Higher is analysed first."""
-    series: SeriesChoice = "best"
+    series: Annotated[Word | Reconstructions, BeforeValidator(_check_choice)] = "best"
     """Which of a study's matching series are analysed: `best`, `all`, `none`, or names with conditions, which
     take the best series for each name."""

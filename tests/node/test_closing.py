@@ -9,7 +9,7 @@ from contextlib import closing as closed
 import pytest
 from pydantic import ValidationError
 from pydicom import dcmread
-from pydicom.uid import generate_uid
+from pydicom.uid import RLELossless, generate_uid
 from sqlalchemy import select
 
 from pulmonode.config.settings import Settings
@@ -40,9 +40,9 @@ def series(source):
 
 
 class Desk:
-    def __init__(self, folder, database):
+    def __init__(self, folder, database, **more):
         self.settings = Settings.model_validate(
-            {"destinations": {"a": PEER}, "data_dir": folder, "rules": RULES}
+            {"destinations": {"a": PEER}, "data_dir": folder, "rules": RULES} | more
         )
         self.database, self.spool = database, Spool(DataFolder(folder))
         self._triager = triage.Triager(self.settings)
@@ -142,6 +142,27 @@ def test_a_rule_can_take_all_series_or_none(desk, series, called, state):
 def test_a_flawed_choice_or_priority_is_refused(flaw):
     with pytest.raises(ValidationError, match=next(iter(flaw))):
         Settings.model_validate({"destinations": {"a": PEER}, "rules": [{"name": "x", **flaw}]})
+
+
+@pytest.mark.parametrize(
+    ("kernels", "states"),
+    [
+        (("B45f", "B70f", "B30f", "B31f"), ["standby", "queued", "queued", "standby"]),
+        (("B45f", "B46f"), ["queued", "standby"]),
+    ],
+)
+def test_a_model_with_roles_gets_the_best_series_for_each(desk, series, tmp_path, kernels, states):
+    (tmp_path / "model.json").write_text('{"roles": {"sharp": "B7*", "soft": "B3*"}}')
+    desk = Desk(tmp_path, desk.database, models=str(tmp_path))
+    desk.close(*(series(ConvolutionKernel=each, SliceThickness=n) for n, each in enumerate(kernels, 1)))
+    assert desk.states() == states
+
+
+def test_a_correction_may_come_compressed(desk, series):
+    chest = series()
+    desk.close(chest)
+    desk.close(chest.again(edit=lambda image: image.compress(RLELossless), **LIV), sender="PACS")
+    assert desk.states() == ["skipped", "queued"]
 
 
 def test_a_correction_of_one_series_holds_for_its_whole_study(desk, series):
