@@ -4,11 +4,12 @@ A change here needs a migration in migrations/versions.
 """
 
 import time
+import unicodedata
 from enum import StrEnum
 from typing import TypedDict
 
 from sqlalchemy import JSON, Double, Enum, ForeignKey, Index, Text
-from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship, validates
 
 
 class JobState(StrEnum):
@@ -47,6 +48,11 @@ class Stage(TypedDict):
     name: str
     started_at: float
     ended_at: float
+
+
+def search_key(name: str) -> str:
+    """Letters and digits alone, without case or accents."""
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", name.casefold())))
 
 
 def _as_text(states: type[StrEnum]) -> Enum:
@@ -99,7 +105,12 @@ class Job(Work):
     issuer: Mapped[str] = mapped_column(default="")
     studied_at: Mapped[str] = mapped_column(default="")
     """The study's date and time in ISO 8601, which sorts."""
-    accession_number: Mapped[str] = mapped_column(default="")
+    patient_name: Mapped[str] = mapped_column(default="")
+    name_key: Mapped[str] = mapped_column(
+        Text().with_variant(Text(collation="C"), "postgresql"), default="", index=True
+    )
+    """The name as it is searched: see `search_key`."""
+    accession_number: Mapped[str] = mapped_column(default="", index=True)
     description: Mapped[str] = mapped_column(default="")
     received_at: Mapped[float]
     """When the last image came."""
@@ -140,6 +151,11 @@ class Job(Work):
         back_populates="job", order_by="Delivery.id", cascade="all, delete-orphan"
     )
 
+    @validates("patient_name")
+    def _keep_key(self, _column: str, name: str) -> str:
+        self.name_key = search_key(name)
+        return name
+
     def start_over(self) -> None:
         self.workflow_id = self.result_uid = self.notice_uid = None
         self.failures, self.kills, self.due_at, self.results_expired = 0, 0, 0, False
@@ -167,6 +183,7 @@ class Delivery(Work):
     """A job's place in the queue of one destination."""
 
     __tablename__ = "deliveries"
+    __table_args__ = (Index("ix_deliveries_queue", "destination", "state"),)
 
     job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"), index=True)
     destination: Mapped[str]
@@ -194,3 +211,21 @@ class Transfer(Base):
     reason: Mapped[str] = mapped_column(default="")
     tries: Mapped[int] = mapped_column(default=0)
     refusals: Mapped[int] = mapped_column(default=0)
+
+
+class AuditEntry(Base):
+    """A line of the audit trail. It outlives its job, and holds no patient data."""
+
+    __tablename__ = "audit"
+    __table_args__ = ({"sqlite_autoincrement": True},)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    at: Mapped[float] = mapped_column(index=True)
+    last_at: Mapped[float]
+    times: Mapped[int] = mapped_column(default=1)
+    """How often it happened from `at` to `last_at`."""
+    act: Mapped[str] = mapped_column(index=True)
+    who: Mapped[str] = mapped_column(index=True)
+    address: Mapped[str]
+    job_id: Mapped[int | None] = mapped_column(index=True)
+    detail: Mapped[str]

@@ -38,7 +38,14 @@ def upgrade() -> None:
         "jobs",
         *_work(),
         *_required(sa.Text, "study_uid", "series_uid", "patient_id", "patient_key", index=True),
-        *_required(sa.Text, "sender", "called", "accession_number", "description", "issuer", "studied_at"),
+        *_required(sa.Text, "accession_number", index=True),
+        sa.Column(
+            "name_key",
+            sa.Text().with_variant(sa.Text(collation="C"), "postgresql"),
+            nullable=False,
+            index=True,
+        ),
+        *_required(sa.Text, "sender", "called", "patient_name", "description", "issuer", "studied_at"),
         *_required(sa.Double, "received_at", "closed_at"),
         *_required(sa.Double, "changed_at", index=True),
         *_required(sa.Boolean, "results_expired"),
@@ -61,6 +68,7 @@ def upgrade() -> None:
         _parent("job_id", "jobs"),
         *_required(sa.Text, "destination"),
         *_required(sa.Boolean, "held"),
+        sa.Index("ix_deliveries_queue", "destination", "state"),
     )
     op.create_table(
         "transfers",
@@ -70,4 +78,15 @@ def upgrade() -> None:
         *_required(sa.Text, "sop_instance_uid", index=True),
         *_state(),
         *_required(sa.Integer, "tries", "refusals"),
+    )
+    op.create_table(
+        "audit",
+        _key(),
+        *_required(sa.Double, "at", index=True),
+        *_required(sa.Double, "last_at"),
+        *_required(sa.Integer, "times"),
+        *_required(sa.Text, "act", "who", index=True),
+        sa.Column("job_id", sa.Integer, index=True),
+        *_required(sa.Text, "address", "detail"),
+        sqlite_autoincrement=True,
     )
