@@ -1,7 +1,7 @@
 """The node's settings file."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -16,6 +16,7 @@ from pulmonode.config.rules import Rule
 from pulmonode.config.schema import read_yaml, validate
 from pulmonode.config.scores import ClinicalSettings, Models, Scoring
 from pulmonode.config.series import SeriesSettings
+from pulmonode.config.status import StatusSettings
 from pulmonode.config.values import ProfileName, Text, Values
 from pulmonode.errors import SettingsError
 
@@ -51,6 +52,10 @@ class Settings(Values):
     """How [delivery](delivery.md) is tried again."""
     retention: RetentionSettings = RetentionSettings()
     """[How long things are kept](retention.md)."""
+    status: StatusSettings = StatusSettings()
+    """The [status page](status.md), and [/health and /metrics](monitoring.md)."""
+    log_format: Literal["text", "json"] = "text"
+    """With `json`, each line of the [log](monitoring.md#the-log) is a JSON object."""
     trial: bool = False
     """Hold every result for review. Nothing is sent until `pulmonode jobs release` lets it go."""
 
@@ -102,4 +107,6 @@ class Settings(Values):
 def load_settings(path: Path) -> Settings:
     if not path.exists():
         raise SettingsError(f"There is no file {path}. Write one with `pulmonode init`, or give --config.")
-    return validate(Settings, read_yaml(path), source=path, context={"folder": path.parent})
+    settings = validate(Settings, read_yaml(path), source=path, context={"folder": path.parent})
+    users = settings.status.users or path.absolute().with_suffix(".users")
+    return settings.model_copy(update={"status": settings.status.model_copy(update={"users": users})})

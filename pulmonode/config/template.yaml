@@ -64,6 +64,11 @@ series:
   # The same for a series that looks unfinished: an open association, a gap, lungs cut off.
   # patience_seconds: 200
 
+# The status page, /health and /metrics. Without tls or proxy, they answer on this machine only.
+# status: {port: 8112, tls: {certificate: ./node.crt, key: ./node.key}}
+
+# log_format: json
+
 # analysis: {time_limit_seconds: 900, memory_limit_gb: 8, tries: 3}
 # delivery: {first_retry_seconds: 2, longest_retry_seconds: 60, timeout_seconds: 120}
 
