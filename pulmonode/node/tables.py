@@ -211,6 +211,13 @@ class Transfer(Base):
     reason: Mapped[str] = mapped_column(default="")
     tries: Mapped[int] = mapped_column(default=0)
     refusals: Mapped[int] = mapped_column(default=0)
+    transaction_uid: Mapped[str | None] = mapped_column(index=True)
+    """Set while the destination has stored the object but not committed to it: the root of the Transaction
+    UIDs under which it is asked."""
+
+    @property
+    def was_stored(self) -> bool:
+        return self.state is SendState.DELIVERED or bool(self.transaction_uid)
 
 
 class AuditEntry(Base):

@@ -78,6 +78,7 @@ def upgrade() -> None:
         *_required(sa.Text, "sop_instance_uid", index=True),
         *_state(),
         *_required(sa.Integer, "tries", "refusals"),
+        sa.Column("transaction_uid", sa.Text, index=True),
     )
     op.create_table(
         "audit",
