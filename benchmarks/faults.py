@@ -44,8 +44,12 @@ KILLS = [
     ("node", "delivery"),
     ("node", "start-up"),
     ("node", "analysis"),
-    ("child", "writing"),
     ("child", "start-up"),
+    ("node", "receiving"),
+    ("child", "writing"),
+    ("node", "start-up"),
+    ("child", "receiving"),
+    ("node", "delivery"),
 ]
 # A greedy filler also takes the room that the node frees.
 FILLS = [("fill, restart", "receiving"), ("greedy fill", "analysis"), ("greedy fill, restart", "delivery")]
@@ -133,23 +137,30 @@ class Run:
         while phase not in (seen := self.phases()) and time.monotonic() - idle_since < PATIENCE_SECONDS + 5:
             idle_since = idle_since if seen == {"idle"} else time.monotonic()
             self._require_alive()
-            time.sleep(0.003)
+            time.sleep(0.1 if seen == {"start-up"} and phase in ("analysis", "writing") else 0.005)
         end = time.monotonic() + delay
         while time.monotonic() < end and phase in self.phases():
-            time.sleep(0.003)
+            time.sleep(delay / 10)
 
     def kill(self, victim: str, aim: str) -> None:
-        if victim == "child":
-            self._until(lambda: self.node.children)
-        process = self.node.children[0] if victim == "child" else psutil.Process(self.node.process.pid)
-        process.suspend()
+        process = None
+        while not process:
+            # A child is missing while it is replaced, and while the node starts.
+            with suppress(IndexError, psutil.NoSuchProcess):
+                found = self.node.children[0] if victim == "child" else psutil.Process(self.node.process.pid)
+                found.suspend()
+                process = found
+                continue
+            self._require_alive()
+            time.sleep(0.02)
         seen = self.phases()
         self.landed[victim, aim if aim in seen else min(seen, key=PHASES.index)] += 1
         self._killed_at = len(self.node.log)
         if victim == "node":
             self.restart(signal.SIGKILL)
         else:
-            process.kill()
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
             self._until(lambda: not process.is_running())
 
     def restart(self, how: signal.Signals) -> None:
