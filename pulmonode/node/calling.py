@@ -25,7 +25,7 @@ class _Call:
 
     def __init__(self) -> None:
         self.connection: socket.socket | None = None
-        self.is_open = False
+        self.is_open = self.is_hung_up = False
         self.tls_error: OSError | None = None
 
     def watch(self, context: ssl.SSLContext) -> ssl.SSLContext:
@@ -36,7 +36,7 @@ class _Call:
                 call.connection = self
                 call.noting(super().do_handshake, block)
 
-            def read(self, *arguments: Any) -> Any:  # type: ignore[override]
+            def read(self, *arguments: Any) -> Any:
                 # In TLS 1.3 a refusal of our certificate comes after the handshake.
                 return call.noting(super().read, *arguments)
 
@@ -57,6 +57,7 @@ class _Call:
         sockets.guard_answers(event)
 
     def hang_up(self) -> None:
+        self.is_hung_up = True
         if self.connection:
             # A TLS socket's own `shutdown` would go on in the clear.
             with suppress(OSError):
@@ -78,11 +79,7 @@ class _Call:
 
 
 class Caller:
-    """Calls one peer, one association at a time.
-
-    with Caller("PULMONODE", peer, timeout_seconds=60).associate([build_context(Verification)]) as association:
-        association.send_c_echo()
-    """
+    """Calls one peer, one association at a time."""
 
     def __init__(self, our_title: str, peer: Peer, *, timeout_seconds: float) -> None:
         """`timeout_seconds` is how long the peer may be silent."""
@@ -128,7 +125,8 @@ class Caller:
             if not association.is_established and not association.rejected_contexts:
                 raise TryLater(call.trouble(peer))
             yield association
-            association.release()
+            if not call.is_hung_up:
+                association.release()
         finally:
             call.hang_up()
 

@@ -116,6 +116,33 @@ def retry_seconds(failures: int, settings: DeliverySettings) -> float:
     return min(settings.first_retry_seconds * 2 ** min(failures - 1, 40), settings.longest_retry_seconds)
 
 
+def back_off(delivery: Delivery, settings: DeliverySettings) -> None:
+    delivery.failures += 1
+    delivery.due_at = time.time() + retry_seconds(delivery.failures, settings)
+
+
+def unsent(delivery: Delivery) -> list[Transfer]:
+    return [each for each in delivery.transfers if each.state is SendState.PENDING and not each.was_stored]
+
+
+def awaiting(delivery: Delivery) -> list[Transfer]:
+    """The objects that the destination has stored, and has yet to commit to."""
+    return [each for each in delivery.transfers if each.state is SendState.PENDING and each.was_stored]
+
+
+def only_awaits(delivery: Delivery) -> bool:
+    return bool(awaiting(delivery)) and not unsent(delivery)
+
+
+def conclude(delivery: Delivery, outage: str = "") -> None:
+    """Let the delivery's state and reason follow from its objects', and the job's from that."""
+    states = {transfer.state for transfer in delivery.transfers}
+    delivery.reason = outage or _causes([each for each in delivery.transfers if not each.was_stored])
+    if SendState.PENDING not in states:
+        delivery.state = SendState.FAILED if SendState.FAILED in states else SendState.DELIVERED
+    settle(delivery.job)
+
+
 class Courier:
     """Serves the queue of one destination."""
 
@@ -265,8 +292,10 @@ def settle(job: Job) -> None:
 
 
 def _describe(delivery: Delivery) -> str:
-    sent = sum(transfer.state is SendState.DELIVERED for transfer in delivery.transfers)
+    sent = sum(transfer.was_stored for transfer in delivery.transfers)
     text = f"{delivery.destination} has {sent} of {len(delivery.transfers)} objects"
+    if uncommitted := sum(bool(transfer.transaction_uid) for transfer in delivery.transfers):
+        text += f", {uncommitted} of them without commitment"
     if delivery.reason:
         text += f": it {delivery.reason}"
         text += "; retrying" if delivery.state is SendState.PENDING else ""

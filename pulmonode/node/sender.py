@@ -1,57 +1,20 @@
-"""C-STORE and C-ECHO to a destination, and what its answers mean."""
+"""C-STORE and C-ECHO to a DICOM peer."""
 
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from enum import Enum, auto
 from pathlib import Path
 
 from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian
-from pynetdicom import AE, build_context, evt
+from pynetdicom import build_context
 from pynetdicom.association import Association
-from pynetdicom.events import Event
-from pynetdicom.status import STORAGE_SERVICE_CLASS_STATUS, code_to_category
 
-from pulmonode.config.destinations import Destination
+from pulmonode.config.peers import Peer
 from pulmonode.config.settings import Settings
-from pulmonode.errors import TryLater
-from pulmonode.node import sockets
-from pulmonode.node.protocol import (
-    DUPLICATE_INSTANCE,
-    OUT_OF_RESOURCES,
-    PROCESSING_FAILURE,
-    RESOURCE_LIMITATION,
-    SUCCESS,
-)
+from pulmonode.node.calling import Caller
+from pulmonode.node.outlets.interface import Answer, Verdict, interpret
+from pulmonode.node.protocol import SUCCESS
 
-CONNECT_SECONDS = 10
 UNCOMPRESSED = (ExplicitVRLittleEndian, ImplicitVRLittleEndian)
-
-
-class Verdict(Enum):
-    STORED = auto()
-    BUSY = auto()
-    """The destination is in trouble, which says nothing about the object."""
-    REFUSED = auto()
-    UNSUPPORTED = auto()
-
-
-@dataclass(frozen=True)
-class Answer:
-    verdict: Verdict
-    reason: str = ""
-
-
-def interpret(code: int) -> Answer:
-    """The meaning of a C-STORE status (PS3.4 B.2.3). The peer's own comment may name the patient."""
-    if code == SUCCESS:
-        return Answer(Verdict.STORED)
-    meaning = STORAGE_SERVICE_CLASS_STATUS.get(code, ("", ""))[1] or "unknown"
-    status = f"status 0x{code:04X} ({meaning})"
-    if code_to_category(code) == "Warning" or code == DUPLICATE_INSTANCE:
-        return Answer(Verdict.STORED, f"stored with {status}")
-    busy = code & 0xFF00 == OUT_OF_RESOURCES or code in (PROCESSING_FAILURE, RESOURCE_LIMITATION)
-    return Answer(Verdict.BUSY if busy else Verdict.REFUSED, f"answered with {status}")
 
 
 class Link:
@@ -81,50 +44,24 @@ class Link:
 
 
 class Sender:
-    def __init__(self, settings: Settings, destination: Destination) -> None:
-        self._destination = destination
-        self._entity = AE(settings.listener.ae_title)
-        self._entity.connection_timeout = CONNECT_SECONDS
-        self._entity.dimse_timeout = self._entity.network_timeout = settings.delivery.timeout_seconds
-        self._entity.acse_timeout = min(30, settings.delivery.timeout_seconds)
-        self._connected: Association | None = None
+    def __init__(self, settings: Settings, peer: Peer) -> None:
+        title, seconds = settings.listener.ae_title, settings.delivery.timeout_seconds
+        self._caller = Caller(title, peer, timeout_seconds=seconds)
 
     @contextmanager
     def link(self, sop_classes: Iterable[str], syntaxes: Collection[str] = UNCOMPRESSED) -> Iterator[Link]:
-        """Raises TryLater, with the cause, if the destination will not talk."""
-        to = self._destination
+        """Raises TryLater, with the cause, if the peer will not talk."""
         # A context for each syntax, so that the one on disk is used wherever it is accepted.
         contexts = [
             build_context(sop_class, syntax)
             for sop_class in dict.fromkeys(sop_classes)
             for syntax in syntaxes
         ]
-        self._connected = None
-        try:
-            association = self._entity.associate(
-                to.host, to.port, contexts, to.ae_title, evt_handlers=[(evt.EVT_CONN_OPEN, self._on_connect)]
-            )
-        except (OSError, UnicodeError):
-            raise TryLater(f"has a host name that cannot be looked up, {to.host}") from None
-        if association.is_rejected and (answer := association.acceptor.primitive):
-            raise TryLater(f"rejected the association: {answer.reason_str}")
-        if not association.is_established and not association.rejected_contexts:
-            trouble = "gave no DICOM answer" if self._connected else "cannot be reached"
-            raise TryLater(f"{trouble} at {to.host}, port {to.port}")
-        link = Link(association)
-        try:
+        with self._caller.associate(contexts) as association:
+            link = Link(association)
             yield link
-        finally:
-            if link.is_open:
-                association.release()
-            else:
-                sockets.hang_up(association)
-
-    def _on_connect(self, event: Event) -> None:
-        self._connected = event.assoc
-        sockets.tune(event)
-        sockets.guard_answers(event)
+            if not link.is_open:
+                self._caller.hang_up()
 
     def hang_up(self) -> None:
-        if self._connected:
-            sockets.hang_up(self._connected)
+        self._caller.hang_up()
