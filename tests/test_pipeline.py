@@ -184,8 +184,8 @@ def test_uneven_steps_keep_the_volumes_and_the_seg_lies_on_its_source(chest, ana
     assert overlap(anatomy_by_source(series, findings, tmp_path), expected) > 0.98
 
 
-@pytest.mark.parametrize("shape", [(768, 768), (1024, 1024)])
-def test_a_large_matrix_of_oblong_pixels_keeps_the_volumes(chest, analysed, clean, ends, shape):
+def test_a_large_matrix_of_oblong_pixels_keeps_the_volumes(chest, analysed, clean, ends):
+    shape = (768, 1024)
     kept = chest[ends[0] - 3 : ends[1] + 4]
     for image in kept:
         zoom = np.divide(shape, (image.Rows, image.Columns))

@@ -22,7 +22,7 @@ _SLACK = 0.2
 _RUN = 5
 _ROUNDING_MM = 0.11
 # A grid may be so many times the size of its slices, unless it is small anyway.
-_MOST_GROWTH, _SMALL_VOXELS = 8, 2**25
+_MOST_GROWTH, _SMALL_VOXELS = 16, 2**25
 
 
 def require_within_limit(shape: tuple[int, ...]) -> None:

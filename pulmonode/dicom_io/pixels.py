@@ -40,13 +40,17 @@ def is_lossy(dataset: Dataset) -> bool:
 
 
 def index_frames(dataset: Dataset) -> None:
-    """Give compressed frames an offset table. Without one, finding each means walking over them all."""
+    """Read a multi-frame image's pixels once, before threads share them.
+
+    Compressed frames get an offset table. Without one, finding each means walking over them all.
+    """
     frames = frame_count(dataset)
-    if frames > 1 and dataset.file_meta.TransferSyntaxUID in (*_CODECS, uid.RLELossless):
-        streams = list(generate_frames(dataset.PixelData, number_of_frames=frames))
+    data = dataset.get("PixelData") if frames > 1 else None
+    if data and dataset.file_meta.TransferSyntaxUID in (*_CODECS, uid.RLELossless):
+        streams = list(generate_frames(data, number_of_frames=frames))
         if len(streams) != frames:
             raise UnfitInput("An image does not hold the number of frames that its header states.")
-        dataset.PixelData = encapsulate(streams, has_bot=len(dataset.PixelData) < 2**32 - 8 * frames)
+        dataset.PixelData = encapsulate(streams, has_bot=len(data) < 2**32 - 8 * frames)
         for keyword in ("ExtendedOffsetTable", "ExtendedOffsetTableLengths"):
             dataset.pop(keyword, None)
 
