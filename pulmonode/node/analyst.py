@@ -38,6 +38,8 @@ class Analyst:
         self._limits, self._start = limits, start
         self._stopping = threading.Event()
         self._busy = threading.Lock()
+        self.cannot_start = False
+        """Whether the last warm-up failed."""
         self._stamps: dict[str, str] = {}
         self._spawn()
         while start.check and isinstance(reply := self._receive(WARM_UP_LIMITS, is_wanted), Stopped):
@@ -48,6 +50,11 @@ class Analyst:
         # A clinical table that goes missing later costs its scores, and not the analysis.
         self._start = start.model_copy(update={"check": False})
         threading.Thread(target=self._keep_warm, daemon=True).start()
+
+    @property
+    def is_ready(self) -> bool:
+        child = self._child
+        return child.is_warm and child.is_alive
 
     @property
     def generation(self) -> str:
@@ -103,6 +110,11 @@ class Analyst:
             pause, told = REPAIR_SECONDS if obstacle else CHECK_SECONDS, obstacle
 
     def _warm_up(self) -> Stopped | None:
+        obstacle = self._await_warm_child()
+        self.cannot_start = obstacle not in (None, NODE_STOPPED)
+        return obstacle
+
+    def _await_warm_child(self) -> Stopped | None:
         for _ in range(WARM_UP_KILLS):
             if self._stopping.is_set():
                 return NODE_STOPPED

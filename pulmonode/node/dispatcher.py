@@ -27,6 +27,8 @@ SWEEP_SECONDS = 0.05
 LOOK_SECONDS = 1.0
 # So that a job whose attempts are always lost holds up no other.
 LOST_SECONDS = 3
+# Well over a wait for the write lock.
+STUCK_SECONDS = 150
 _HAS_WORK = select(
     exists().where(Job.state.in_([state for state in JobState if state not in FINAL_STATES]))
     | exists().where(Delivery.state == SendState.PENDING)
@@ -52,11 +54,17 @@ class Dispatcher:
         self._next_look = 0.0
         self._failing: set[str] = set()
         self._halted = False
+        self._swept_at = time.monotonic()
+
+    @property
+    def is_well(self) -> bool:
+        return not self._failing and time.monotonic() - self._swept_at < STUCK_SECONDS
 
     def run(self) -> None:
         """Sweep until halted."""
         while not self._halted:
             self._sweep()
+            self._swept_at = time.monotonic()
             self._changed.wait(SWEEP_SECONDS)
 
     def halt(self) -> None:

@@ -37,6 +37,7 @@ def test_an_analysis_past_a_limit_is_ended_and_the_setting_named(limit, phantom_
 def test_a_process_that_cannot_start_is_not_the_fault_of_the_series(tmp_path):
     with analyst(str(tmp_path / "gone.yaml")) as started:
         outcome = started.analyse(Request(files=[], out=tmp_path, profile="default"), lambda step: None)
+        assert (started.cannot_start, started.is_ready) == (True, False)
     assert outcome.kind == "later"
     assert "gone.yaml cannot be read" in outcome.reason
 
@@ -102,6 +103,7 @@ def test_weights_replaced_under_the_node_are_announced_also_when_a_crash_loads_t
     )
     with analyst(str(profile)) as started:
         started.prepare(str(profile))
+        assert (started.cannot_start, started.is_ready) == (False, True)
         first = started.generation
         started.prepare(str(profile))
         assert (started.generation, caplog.text.count("have changed")) == (first, 0)
