@@ -1,6 +1,4 @@
-import getpass
 import json
-import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -10,7 +8,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pulmonode.cli.shared import DEFAULT_CONFIG, Config, print_table, printable
+from pulmonode.cli.shared import (
+    DEFAULT_CONFIG,
+    AsJson,
+    Config,
+    clock,
+    operator,
+    print_table,
+    printable,
+    record_reading,
+)
 from pulmonode.errors import SettingsError, TryLater
 
 if TYPE_CHECKING:
@@ -21,7 +28,6 @@ if TYPE_CHECKING:
 
 jobs = typer.Typer(help="See what became of each series, and why, and step in.", no_args_is_help=True)
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Numbers = Annotated[
     list[int] | None, typer.Argument(metavar="[JOB]...", min=1, max=10**18, help="Job numbers.")
 ]
@@ -35,7 +41,10 @@ PURGE_SECONDS = 120
 @jobs.command("list")
 def list_jobs(
     search: Annotated[
-        str | None, typer.Argument(metavar="[SEARCH]", help="A patient ID, an accession number or a UID.")
+        str | None,
+        typer.Argument(
+            metavar="[SEARCH]", help="A name's start, a patient ID, an accession number or a UID."
+        ),
     ] = None,
     config: Config = DEFAULT_CONFIG,
     state: Annotated[str | None, typer.Option(help="Only jobs in this state, such as failed.")] = None,
@@ -44,9 +53,12 @@ def list_jobs(
 ) -> None:
     """List jobs, the newest first."""
     from pulmonode.config.settings import load_settings
+    from pulmonode.node.audit import Act, name_jobs
     from pulmonode.node.history import History
 
-    found = History.of(load_settings(config)).newest(limit, _state(state), search)
+    history = History.of(load_settings(config))
+    if found := history.newest(limit, _state(state), search):
+        record_reading(history, Act.LISTED, detail=name_jobs(job["id"] for job in found))
     if as_json:
         typer.echo(json.dumps(found, indent=2))
         return
@@ -54,7 +66,7 @@ def list_jobs(
         if job["held"] and job["state"] != "held":
             job["state"] += ", held"
     columns = ("state", "sender", "patient_id", "images", "description", "reason")
-    rows = [(job["id"], _clock(job["received_at"]), *(job[name] for name in columns)) for job in found]
+    rows = [(job["id"], clock(job["received_at"]), *(job[name] for name in columns)) for job in found]
     print_table([("job", "received", *columns), *rows])
 
 
@@ -66,15 +78,18 @@ def show(
 ) -> None:
     """Show one job: its study, timeline, stages, and the status of each object."""
     from pulmonode.config.settings import load_settings
+    from pulmonode.node.audit import Act
     from pulmonode.node.history import History
 
-    details = History.of(load_settings(config)).details(job)
+    history = History.of(load_settings(config))
+    details = history.details(job)
+    record_reading(history, Act.VIEWED, job)
     if as_json:
         typer.echo(json.dumps(details, indent=2))
         return
     print_table((name, value) for name, value in details.items() if value and not isinstance(value, list))
     sections: dict[str, list[tuple]] = {
-        "timeline": [(_clock(line["at"]), line["state"], line["reason"]) for line in details["timeline"]],
+        "timeline": [(clock(line["at"]), line["state"], line["reason"]) for line in details["timeline"]],
         "stages": [(stage["name"], f"{stage['seconds']:.1f} s") for stage in details["stages"]],
         "objects": [tuple(sent.values()) for sent in details["objects"]],
     }
@@ -92,7 +107,7 @@ def retry(numbers: Numbers = None, state: InState = None, config: Config = DEFAU
     """Run failed, refused or skipped jobs again. If only the delivery failed, send what is missing."""
     from pulmonode.node import actions
 
-    _act(config, numbers, state, lambda session, job, now: actions.retry(session, job, now, by=_user()))
+    _act(config, numbers, state, lambda session, job, now: actions.retry(session, job, now, by=operator()))
 
 
 @jobs.command()
@@ -106,7 +121,10 @@ def resend(
     from pulmonode.node import actions
 
     _act(
-        config, numbers, state, lambda session, job, now: actions.resend(session, job, now, by=_user(), to=to)
+        config,
+        numbers,
+        state,
+        lambda session, job, now: actions.resend(session, job, now, by=operator(), to=to),
     )
 
 
@@ -115,7 +133,7 @@ def cancel(numbers: Numbers = None, state: InState = None, config: Config = DEFA
     """End unfinished jobs. They count as skipped."""
     from pulmonode.node import actions
 
-    _act(config, numbers, state, lambda session, job, _: actions.cancel(session, job, by=_user()))
+    _act(config, numbers, state, lambda session, job, _: actions.cancel(session, job, by=operator()))
 
 
 @jobs.command()
@@ -123,7 +141,7 @@ def release(numbers: Numbers = None, state: InState = None, config: Config = DEF
     """Send what trial mode holds for review."""
     from pulmonode.node import actions
 
-    _act(config, numbers, state, lambda session, job, _: actions.release(session, job, by=_user()))
+    _act(config, numbers, state, lambda session, job, _: actions.release(session, job, by=operator()))
 
 
 @jobs.command()
@@ -161,7 +179,7 @@ def purge(
         typer.echo("A series is still arriving. A running node first waits for its end.")
     seconds = settings.series.longest_wait_seconds + PURGE_SECONDS
     with _room_needed():
-        remove(history.data, history.database, patient, by=_user(), seconds=seconds)
+        remove(history.data, history.database, patient, by=operator(), seconds=seconds)
     typer.echo("The patient is gone from the node. The destinations keep what they were sent.")
 
 
@@ -220,15 +238,3 @@ def _state(name: str | None) -> "JobState | None":
     if name and name.lower() not in list(JobState):
         raise SettingsError(f"--state: there is no state '{name}'. Give one of {', '.join(JobState)}.")
     return JobState(name.lower()) if name else None
-
-
-def _user() -> str:
-    try:
-        return printable(os.environ.get("SUDO_USER") or getpass.getuser())
-    except (KeyError, OSError):
-        # A container may run under a number that has no name.
-        return f"user {os.getuid()}"
-
-
-def _clock(timestamp: str) -> str:
-    return timestamp[:19].replace("T", " ")

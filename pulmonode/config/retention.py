@@ -1,8 +1,8 @@
 """How long the node keeps what it has stored."""
 
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from pulmonode.config.values import Positive, Values
 
@@ -17,6 +17,8 @@ class RetentionSettings(Values):
     history_days: Positive | None = None
     """The jobs and their measurements, which the export and the change over time read. At least 1, and no
     less than the other two. Left out, they are kept for ever."""
+    audit_days: Annotated[Positive, Field(ge=1)] = 2192
+    """The entries of the [audit trail](audit.md), from when each was made. The default is six years."""
 
     @model_validator(mode="after")
     def _check_history(self) -> Self:

@@ -1,6 +1,6 @@
 """What an admin can do to a job. Each function changes rows only, and a running node then sees them.
 
-Each takes a write transaction, a job, and the name of whoever asked, which goes into the job's timeline.
+Each takes a write transaction, a job, and whoever asked, for the job's timeline and the audit trail.
 It raises NotPossible, with the reason, before it has changed anything.
 """
 
@@ -12,7 +12,8 @@ from sqlalchemy.orm import Session
 
 from pulmonode.config.settings import Settings
 from pulmonode.errors import SettingsError
-from pulmonode.node import delivery
+from pulmonode.node import audit, delivery
+from pulmonode.node.audit import Act, Actor
 from pulmonode.node.data_folder import DataFolder
 from pulmonode.node.expired import is_part
 from pulmonode.node.spool import Spool
@@ -27,7 +28,7 @@ class NotPossible(SettingsError):
         super().__init__(f"Job {job.id} {why}")
 
 
-def retry(session: Session, job: Job, settings: Settings, *, by: str) -> None:
+def retry(session: Session, job: Job, settings: Settings, *, by: Actor) -> None:
     """Route and analyse the job again or, if only its delivery failed, send what is missing."""
     if job.state not in RETRYABLE:
         hint = "`resend` sends its result again." if job.state is JobState.DELIVERED else "It has not ended."
@@ -35,6 +36,7 @@ def retry(session: Session, job: Job, settings: Settings, *, by: str) -> None:
     _require_current(session, job)
     if job.state is JobState.FAILED and job.result_uid and _is_kept(job, settings):
         _send_what_is_missing(job, settings, by)
+        audit.record(session, Act.RETRIED, by, job.id, "the missing objects")
         return
     newer = select(Job.id).where(Job.series_uid == job.series_uid, Job.id > job.id).order_by(Job.id.desc())
     if newest := session.scalar(newer.limit(1)):
@@ -47,7 +49,8 @@ def retry(session: Session, job: Job, settings: Settings, *, by: str) -> None:
     from pulmonode.node.closing import route_again
 
     _keep_only_what_was_stored(job)
-    _note(job, f"{by} had it run again.")
+    _note(job, f"{by.name} had it run again.")
+    audit.record(session, Act.RETRIED, by, job.id, "the analysis")
     job.start_over()
     job.objects = []
     route_again(session, job, settings)
@@ -62,13 +65,13 @@ def _keep_only_what_was_stored(job: Job) -> None:
             job.deliveries.remove(each)
 
 
-def _send_what_is_missing(job: Job, settings: Settings, by: str) -> None:
+def _send_what_is_missing(job: Job, settings: Settings, by: Actor) -> None:
     """Under today's `objects`: a kind that the destination refused may since have been taken off its list."""
     failed = [each for each in delivery.standing(job) if each.state is SendState.FAILED]
     if not any(each.destination in settings.destinations for each in failed):
         names = ", ".join(each.destination for each in failed)
         raise NotPossible(job, f"failed for {names}, which is not in the settings. `resend --to` another.")
-    _note(job, f"{by} had the missing objects sent again.")
+    _note(job, f"{by.name} had the missing objects sent again.")
     for each in failed:
         if each.destination in settings.destinations:
             options = settings.options_of(each.destination)
@@ -81,7 +84,7 @@ def _send_what_is_missing(job: Job, settings: Settings, by: str) -> None:
     delivery.settle(job)
 
 
-def resend(session: Session, job: Job, settings: Settings, *, by: str, to: str | None = None) -> None:
+def resend(session: Session, job: Job, settings: Settings, *, by: Actor, to: str | None = None) -> None:
     """Send the stored objects again, byte for byte: to the job's destinations, or to any one that is set."""
     if to is not None and to not in settings.destinations:
         raise SettingsError(
@@ -103,31 +106,35 @@ def resend(session: Session, job: Job, settings: Settings, *, by: str, to: str |
     if not names:
         raise NotPossible(job, "has no object that such a destination asks for in the settings.")
     _stop_sending(job, "is sent it anew", names)
-    _note(job, f"{by} had it sent again to {', '.join(names)}.")
+    _note(job, f"{by.name} had it sent again to {', '.join(names)}.")
+    audit.record(session, Act.RESENT, by, job.id, f"to {', '.join(names)}")
     for name in names:
         delivery.enqueue(job, name, settings, leave_out=set(), held=False)
     delivery.settle(job)
 
 
-def cancel(session: Session, job: Job, *, by: str) -> None:
+def cancel(session: Session, job: Job, *, by: Actor) -> None:
     """End the job's unfinished work. What a destination has stored already stays there."""
     if job.state is JobState.RECEIVING:
         raise NotPossible(job, "is still arriving. Cancel it once its study is quiet.")
     if not is_cancellable(job):
         raise NotPossible(job, f"is {job.state}, and has no unfinished work.")
+    audit.record(session, Act.CANCELLED, by, job.id)
     _stop_sending(job, "was not sent it, since the job was cancelled")
     if job.state in FINAL_STATES:
-        _note(job, f'{by} cancelled its "Not analysed" picture.')
+        _note(job, f'{by.name} cancelled its "Not analysed" picture.')
         return
     sent = _count_sent(job) if job.result_uid else 0
     if not sent:
         _drop_result(session, job)
-    job.move(JobState.SKIPPED, f"Cancelled by {by}" + (f", after {sent} objects were sent." if sent else "."))
+    job.move(
+        JobState.SKIPPED, f"Cancelled by {by.name}" + (f", after {sent} objects were sent." if sent else ".")
+    )
 
 
 def _count_sent(job: Job) -> int:
     transfers = (transfer for each in delivery.standing(job) for transfer in each.transfers)
-    return sum(transfer.state is SendState.DELIVERED for transfer in transfers)
+    return sum(transfer.was_stored for transfer in transfers)
 
 
 def _drop_result(session: Session, job: Job) -> None:
@@ -153,12 +160,13 @@ def is_cancellable(job: Job) -> bool:
     return job.state not in (*FINAL_STATES, JobState.RECEIVING) or bool(_pending(job))
 
 
-def release(session: Session, job: Job, *, by: str) -> None:
+def release(session: Session, job: Job, *, by: Actor) -> None:
     """Let go what trial mode holds."""
     if not (held := [each for each in _pending(job) if each.held]):
         raise NotPossible(job, f"is {job.state}, and holds nothing for review.")
     _require_current(session, job)
-    _note(job, f"Released by {by}.")
+    _note(job, f"Released by {by.name}.")
+    audit.record(session, Act.RELEASED, by, job.id)
     for each in held:
         each.held = False
     delivery.settle(job)

@@ -18,7 +18,8 @@ from sqlalchemy import select
 
 from pulmonode.dicom_io.disk import sync
 from pulmonode.errors import TryLater
-from pulmonode.node import actions
+from pulmonode.node import actions, audit
+from pulmonode.node.audit import Act, Actor
 from pulmonode.node.data_folder import DataFolder
 from pulmonode.node.database import BUSY_SECONDS, Database
 from pulmonode.node.removal import batches, drop_unnamed_results, erase, forget, removing
@@ -32,7 +33,7 @@ FORMAT = 1
 POLL_SECONDS = 0.1
 
 
-def purge(data: DataFolder, database: Database, patient: Patient, *, by: str, seconds: float) -> None:
+def purge(data: DataFolder, database: Database, patient: Patient, *, by: Actor, seconds: float) -> None:
     """When this returns, the patient is gone. Raises TryLater if a running node has not done it in time."""
     request, deadline = _ask(data, patient, by), time.monotonic() + seconds
     while request.exists():
@@ -50,11 +51,11 @@ def purge(data: DataFolder, database: Database, patient: Patient, *, by: str, se
         time.sleep(POLL_SECONDS)
 
 
-def _ask(data: DataFolder, patient: Patient, by: str) -> Path:
+def _ask(data: DataFolder, patient: Patient, by: Actor) -> Path:
     draft = data.scratch / f"{uuid.uuid4().hex}.json"
     try:
         with data.open_own(draft) as file:
-            json.dump({"format": FORMAT, "patient": asdict(patient), "by": by}, file)
+            json.dump({"format": FORMAT, "patient": asdict(patient), "by": asdict(by)}, file)
             file.flush()
             os.fsync(file.fileno())
         request = draft.rename(data.purges / draft.name)
@@ -67,7 +68,7 @@ def _ask(data: DataFolder, patient: Patient, by: str) -> Path:
 @dataclass
 class _Progress:
     tracer: Tracer
-    by: str
+    by: Actor
     arriving: list[int] = field(default_factory=list)
     attempts: set[str] = field(default_factory=set)
     """The analyses that were broken off. Each has a folder in scratch/ until it has ended."""
@@ -85,7 +86,7 @@ class Purger:
             if request not in self._progress:
                 asked = json.loads(request.read_bytes())
                 self._progress[request] = _Progress(
-                    Tracer(self._data, Patient(**asked["patient"])), asked["by"]
+                    Tracer(self._data, Patient(**asked["patient"])), Actor(**asked["by"])
                 )
             progress = self._progress[request]
             if not self._must_wait(progress) and self._remove(progress) and not self._must_wait(progress):
@@ -125,8 +126,12 @@ class Purger:
             _take_strays(traces, [job for job in jobs if job.id not in own])
             for batch in batches(own):
                 forget(session, batch)
+            for job_id in sorted(own):
+                audit.record(session, Act.PURGED, progress.by, job_id)
+            if traces.strays:
+                audit.record(session, Act.PURGED, progress.by, detail="images in other patients' series")
         if own:
-            logger.info("%s purged a patient: jobs %s", progress.by, ", ".join(map(str, sorted(own))))
+            logger.info("%s purged a patient: jobs %s", progress.by.name, ", ".join(map(str, sorted(own))))
         return True
 
 
@@ -145,7 +150,8 @@ def _take_strays(traces: Traces, others: list[Job]) -> None:
         job.files = [name for name in job.files if name not in names]
         if job.state is JobState.RECEIVING:
             # These may still be the patient's, from before the correction. They are read again at its end.
-            job.patient_id = job.accession_number = job.description = job.patient_key = job.studied_at = ""
+            job.patient_id = job.patient_name = job.patient_key = ""
+            job.accession_number = job.description = job.studied_at = ""
 
 
 def _scrub(database: Path) -> None:

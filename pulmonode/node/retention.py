@@ -9,6 +9,7 @@ from sqlalchemy import ColumnElement, or_, select, update
 from sqlalchemy.orm import Session
 
 from pulmonode.config.settings import Settings
+from pulmonode.node import audit
 from pulmonode.node.data_folder import DataFolder
 from pulmonode.node.database import Database
 from pulmonode.node.purge import Purger
@@ -73,6 +74,7 @@ class Housekeeping:
         parts = [
             self._expire_images(now - periods.images_days * DAY),
             self._expire_results(now - periods.results_days * DAY),
+            audit.expire(self._database, now - periods.audit_days * DAY),
         ]
         if periods.history_days:
             parts.append(self._expire_history(now - periods.history_days * DAY))

@@ -10,6 +10,7 @@ from pydicom import uid
 from pulmonode.errors import SettingsError
 from pulmonode.node import actions
 from pulmonode.node.actions import NotPossible
+from pulmonode.node.audit import Actor
 from pulmonode.node.delivery import abandon
 from pulmonode.node.export import result_folders
 from pulmonode.node.tables import JobState
@@ -40,9 +41,9 @@ def desk(tmp_path, pacs):
 def act(desk, action, job_id, **more):
     with desk.job(job_id) as (session, job):
         if action in (actions.cancel, actions.release):
-            action(session, job, by="ida")
+            action(session, job, by=Actor("ida"))
         else:
-            action(session, job, desk.settings, by="ida", **more)
+            action(session, job, desk.settings, by=Actor("ida"), **more)
     return desk.show(job_id)
 
 

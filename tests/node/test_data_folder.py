@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from pulmonode.errors import SettingsError, TryLater
+from pulmonode.node.audit import Actor
 from pulmonode.node.data_folder import DataFolder
 from pulmonode.node.purge import purge
 from pulmonode.node.traces import Patient
@@ -70,9 +71,9 @@ def test_a_command_leaves_only_files_of_the_nodes_user(tmp_path, careless_umask)
         (desk.data.root / "node.lock").unlink()
         for path in (desk.data.root, *desk.data.root.rglob("*")):
             os.chown(path, owner, -1)
-        purge(desk.data, desk.database, Patient("P1"), by="root", seconds=60)
+        purge(desk.data, desk.database, Patient("P1"), by=Actor("root"), seconds=60)
         with pytest.raises(TryLater):
-            purge(desk.data, desk.database, Patient("P2"), by="root", seconds=-1)
+            purge(desk.data, desk.database, Patient("P2"), by=Actor("root"), seconds=-1)
         paths = list(desk.data.root.rglob("*"))
         assert {".sqlite-wal", ".lock", ".json"} < {path.suffix for path in paths}
         assert ({path.stat().st_uid for path in paths}, open_to_others(desk.data.root)) == ({owner}, [])

@@ -9,6 +9,7 @@ from contextlib import closing
 import pytest
 
 from pulmonode.errors import SettingsError, TryLater
+from pulmonode.node.audit import Actor
 from pulmonode.node.purge import Purger, purge
 from pulmonode.node.tables import JobState
 from pulmonode.node.traces import Patient, Tracer
@@ -35,7 +36,7 @@ def files_holding(desk, text=ID):
 
 
 def remove(desk, seconds=60, **whose):
-    purge(desk.data, desk.database, Patient(ID, **whose), by="ida", seconds=seconds)
+    purge(desk.data, desk.database, Patient(ID, **whose), by=Actor("ida"), seconds=seconds)
 
 
 def test_no_byte_of_the_patient_is_left_and_all_else_is(desk):
