@@ -90,13 +90,18 @@ def read_as_stored(path: Path | str) -> sitk.Image:
     if not path.is_dir():
         return _read_file(path)
     series = _only_series(path, quiet)
-    if gaps := series.volume.gaps:
-        raise IncompleteSeries(f"Slices are missing. Gaps: {name_gaps([gap.words for gap in gaps])}.")
+    require_no_gaps(series.volume)
     if not series.stack.is_regular:
         raise UnfitInput(
             "The slices are tilted or unevenly spaced, so as stored they lie on no grid. Resample them first."
         )
     return _to_sitk(series.stack.to_stored(series.volume.hu), series.stack.affine)
+
+
+def require_no_gaps(volume: Volume) -> None:
+    """For work that uses every slice, wherever the lungs are."""
+    if volume.gaps:
+        raise IncompleteSeries(f"Slices are missing. Gaps: {name_gaps([gap.words for gap in volume.gaps])}.")
 
 
 def _existing(path: Path | str) -> Path:

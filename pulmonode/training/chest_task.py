@@ -32,9 +32,10 @@ class ChestTask:
     @staticmethod
     def prepare(case: Case) -> Arrays:
         """The scan cropped to the body, its targets, and its own labels as they came, to score against."""
-        from pulmonode.dicom_io.images import read_image
+        from pulmonode.dicom_io.images import read_image, require_no_gaps
 
         image = read_image(case.files["ct"])
+        require_no_gaps(image.volume)
         box = body_box(image.volume)
         if box is None:
             raise UnfitInput("the scan shows no body. Its values must be in HU")

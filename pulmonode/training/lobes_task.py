@@ -31,9 +31,10 @@ class LobesTask:
     @staticmethod
     def prepare(case: Case) -> Arrays:
         """The lobes on the network's grid, and the nearest lobe of every voxel."""
-        from pulmonode.dicom_io.images import read_image
+        from pulmonode.dicom_io.images import read_image, require_no_gaps
 
         image = read_image(case.files.get("ct", case.files["lobes"]), hu=False)
+        require_no_gaps(image.volume)
         labels = image.read_labels(case.files["lobes"])
         box = bounding_box(labels)
         if box is None or np.unique(labels[labels > 0]).tolist() != list(Lobe):

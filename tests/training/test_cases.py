@@ -45,3 +45,14 @@ def test_a_fifth_of_the_patients_with_each_kind_of_label_is_held_out(tmp_path):
     assert held_out_patients(cases, ["none"], 0) == []
     with pytest.raises(SettingsError, match="nobody"):
         held_out_patients(cases, ["nobody"], 0)
+
+
+def test_a_scan_with_missing_slices_is_not_trained_on(tmp_path):
+    from pulmonode.dicom_io.synthetic import write_ct_series
+    from pulmonode.phantom import make_phantom
+    from pulmonode.training.chest_task import ChestTask
+
+    for path in write_ct_series(make_phantom(), tmp_path / "a" / "ct")[20:24]:
+        path.unlink()
+    with pytest.raises(UnfitInput, match="Slices are missing"):
+        ChestTask.prepare(*find_cases(tmp_path, needing="ct"))
