@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from pulmonode.cli.shared import DEFAULT_CONFIG, Config, print_table, printable
-from pulmonode.errors import TryLater
+from pulmonode.errors import SettingsError, TryLater
 
 if TYPE_CHECKING:
     from pulmonode.config.settings import Settings
@@ -18,9 +18,8 @@ def check(
     sender: Annotated[str, typer.Option(help="The AE title that would send FOLDER.")] = "",
     called: Annotated[str, typer.Option(help="The AE title that it would call; ours if left out.")] = "",
 ) -> None:
-    """Validate the settings, and try each destination and the SOP classes that it is to get."""
+    """Validate the settings, and try each secret, certificate and destination."""
     from pulmonode.config.settings import load_settings
-    from pulmonode.node.probe import probe
 
     settings = load_settings(config)
     host, port = settings.listen_address
@@ -31,17 +30,33 @@ def check(
     typer.echo(f"Its data folder is {settings.data_dir}.")
     for line in scores:
         typer.echo(printable(line))
-    unready = []
-    for name, to in settings.destinations.items():
-        typer.echo(f"\n{name}: {to.ae_title} at {to.host}, port {to.port}")
-        lines = probe(name, settings)
+    unusable, unready = _try_each(settings)
+    if folder:
+        _explain_routing(folder, settings, sender, called or settings.listener.ae_title)
+    if unusable:
+        raise SettingsError(f"A secret or certificate cannot be used for: {', '.join(unusable)}.")
+    if unready:
+        raise TryLater(f"The settings are valid, but these destinations are not ready: {', '.join(unready)}.")
+
+
+def _try_each(settings: "Settings") -> tuple[list[str], list[str]]:
+    """The names of what would keep the node from starting, and of what is not ready."""
+    from pulmonode.node.probe import probes
+
+    unusable, unready = [], []
+    for name, address, probe in probes(settings):
+        typer.echo(f"\n{name}: {address}")
+        try:
+            lines = probe()
+        except TryLater as cause:
+            lines = [(False, str(cause))]
+        except SettingsError as cause:
+            lines = [(False, str(cause))]
+            unusable.append(name)
         print_table((("ok" if passed else "FAILED", text) for passed, text in lines), indent="  ")
         if not all(passed for passed, _ in lines):
             unready.append(name)
-    if folder:
-        _explain_routing(folder, settings, sender, called or settings.listener.ae_title)
-    if unready:
-        raise TryLater(f"The settings are valid, but these destinations are not ready: {', '.join(unready)}.")
+    return unusable, unready
 
 
 def _scores(settings: "Settings") -> list[str]:

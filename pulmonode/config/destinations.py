@@ -56,7 +56,7 @@ def _check_url(url: str) -> str:
     return parts.geturl().rstrip("/").removesuffix("/studies")
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -91,7 +91,7 @@ class WebDestination(ObjectOptions):
         if self.url.startswith("http:"):
             if self.tls:
                 raise ValueError("`tls` needs a `url` that starts with https")
-            if not (self.allow_http or _is_loopback(str(urlsplit(self.url).hostname))):
+            if not (self.allow_http or is_loopback(str(urlsplit(self.url).hostname))):
                 raise ValueError("`url` is not encrypted. Use https, or set `allow_http: true`")
         return self
 
@@ -150,7 +150,6 @@ def _as_its_kind(block: object, info: ValidationInfo) -> object:
 
 
 AnyDestination = Annotated[_Kinds, BeforeValidator(_as_its_kind)]
-Destination = DicomDestination
 
 
 class DeliverySettings(Values):

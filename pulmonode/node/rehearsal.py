@@ -15,7 +15,7 @@ from pynetdicom import AE, AllStoragePresentationContexts, evt
 from pynetdicom.events import Event
 from sqlalchemy import select
 
-from pulmonode.config.destinations import Destination
+from pulmonode.config.peers import Peer
 from pulmonode.config.settings import Settings
 from pulmonode.dicom_io.errors import unfit_if_damaged
 from pulmonode.errors import TryLater, UnfitInput
@@ -24,7 +24,8 @@ from pulmonode.node.analysis import LATER
 from pulmonode.node.data_folder import DataFolder
 from pulmonode.node.database import Database
 from pulmonode.node.history import History
-from pulmonode.node.sender import Sender, Verdict
+from pulmonode.node.outlets.interface import Verdict
+from pulmonode.node.sender import Sender
 from pulmonode.node.service import running
 from pulmonode.node.tables import FINAL_STATES, Delivery, Job, JobState, SendState
 from pulmonode.progress import Progress
@@ -108,7 +109,7 @@ def _send(files: Sequence[Path], settings: Settings, progress: Progress) -> list
                 batches.setdefault((meta.MediaStorageSOPClassUID, meta.TransferSyntaxUID), []).append(path)
         except UnfitInput as cause:
             unsent.append(str(cause))
-    node = Destination(ae_title=settings.listener.ae_title, host=LOOPBACK, port=settings.listener.port)
+    node = Peer(ae_title=settings.listener.ae_title, host=LOOPBACK, port=settings.listener.port)
     done, total = 0, sum(map(len, batches.values()))
     progress("send", done, total)
     for (sop_class, syntax), batch in batches.items():

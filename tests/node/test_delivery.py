@@ -12,19 +12,19 @@ from sqlalchemy import update
 
 from pulmonode.config.destinations import DeliverySettings
 from pulmonode.config.settings import Settings
+from pulmonode.node.courier import STALLS_OF_AN_OUTAGE, Courier
 from pulmonode.node.data_folder import DataFolder
 from pulmonode.node.database import Database
 from pulmonode.node.delivery import (
     MAX_DELIVERING_EVENTS,
     MAX_REFUSALS,
-    STALLS_OF_AN_OUTAGE,
-    Courier,
     fail_orphans,
     plan_deliveries,
     retry_seconds,
 )
 from pulmonode.node.history import History
-from pulmonode.node.sender import Sender, Verdict
+from pulmonode.node.outlets.interface import Verdict
+from pulmonode.node.sender import Sender
 from pulmonode.node.service import _resume
 from pulmonode.node.tables import Delivery, Job
 from tests.node.desk import open_desk

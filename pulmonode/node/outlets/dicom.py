@@ -2,7 +2,7 @@
 
 from pydicom.uid import UID
 
-from pulmonode.config.destinations import DicomDestination
+from pulmonode.config.destinations import DicomDestination, is_loopback
 from pulmonode.config.settings import Settings
 from pulmonode.errors import TryLater
 from pulmonode.node.outlets.interface import Finding
@@ -41,8 +41,11 @@ class DicomOutlet(Sender):
         except TryLater as cause:
             return False, f"for Storage Commitment, {cause}"
         host, port = self._settings.listen_address
-        title = self._settings.listener.ae_title
-        return True, f"offers Storage Commitment. To report, it must reach {title} on {host}, port {port}"
+        if is_loopback(host) and not is_loopback(self._destination.committer.host):
+            how = "Until `senders` are listed it cannot call us, so it must report on our association"
+        else:
+            how = f"To report, it must know us as {self._settings.listener.ae_title} at port {port}"
+        return True, f"offers Storage Commitment. {how}"
 
 
 create = DicomOutlet
