@@ -44,15 +44,15 @@ def in_words(region: str, row: list[Measurement]) -> list[str]:
 
 def _in_brief(measurement: Measurement) -> str:
     note = f" ({measurement.note.removesuffix('.')})" if measurement.note else ""
-    return f"{_BRIEF.get(measurement.concept, '')} {_amount(measurement)}{note}".strip()
+    return f"{_BRIEF.get(measurement.concept, '')} {amount(measurement)}{note}".strip()
 
 
 def _in_full(measurement: Measurement) -> str:
-    name, amount = concept_code(measurement.concept).meaning, _amount(measurement).removesuffix(".")
-    return f"{name}: {amount}. {measurement.note}".strip()
+    name, said = concept_code(measurement.concept).meaning, amount(measurement).removesuffix(".")
+    return f"{name}: {said}. {measurement.note}".strip()
 
 
-def _amount(measurement: Measurement) -> str:
+def amount(measurement: Measurement) -> str:
     value, unit = measurement.value, measurement.unit
     if isinstance(value, str | None):
         return "withheld" if value is None else value
