@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from pulmonode.cli.bars import progress_bars
-from pulmonode.cli.shared import DEFAULT_CONFIG
+from pulmonode.cli.shared import DEFAULT_CONFIG, record_reading
 from pulmonode.errors import SettingsError
 
 
@@ -67,11 +67,16 @@ def export(
         results = find_results(folders)
     else:
         from pulmonode.config.settings import load_settings
+        from pulmonode.node.audit import Act
         from pulmonode.node.export import result_folders
+        from pulmonode.node.history import History
 
-        results = [
-            folder / FINDINGS_FILE for folder in result_folders(load_settings(config or DEFAULT_CONFIG))
-        ]
+        settings = load_settings(config or DEFAULT_CONFIG)
+        results = [folder / FINDINGS_FILE for folder in result_folders(settings)]
+        form = "identifiers" if identifiers else "pseudonyms"
+        record_reading(
+            History.of(settings), Act.EXPORTED, detail=f"measurements with {form}: all {len(results)} results"
+        )
     secret = None if identifiers else Key.load(key, create=True)
     with progress_bars() as progress:
         frame, notes = export_table(

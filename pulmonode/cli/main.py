@@ -5,6 +5,7 @@ import os
 import typer
 
 from pulmonode.cli.analyze import analyze
+from pulmonode.cli.audit import audit
 from pulmonode.cli.check import check
 from pulmonode.cli.demo import demo
 from pulmonode.cli.entropy import entropy
@@ -14,6 +15,7 @@ from pulmonode.cli.features import features
 from pulmonode.cli.fetch_weights import fetch_weights
 from pulmonode.cli.init import init
 from pulmonode.cli.jobs import jobs
+from pulmonode.cli.password import password
 from pulmonode.cli.predict import predict
 from pulmonode.cli.segment import segment
 from pulmonode.cli.serve import serve
@@ -35,6 +37,8 @@ for command in (
     init,
     check,
     serve,
+    password,
+    audit,
     analyze,
     segment,
     features,

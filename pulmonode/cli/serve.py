@@ -40,11 +40,11 @@ def serve(config: Config = DEFAULT_CONFIG) -> None:
     from pulmonode.node.service import running
 
     settings = load_settings(config)
-    start_logging()
+    start_logging(as_json=settings.log_format == "json")
     told = False
     while not received:
         try:
-            with running(settings, is_wanted=lambda: not received):
+            with running(settings, serves_http=True, is_wanted=lambda: not received):
                 wait()
         except Exception as error:
             if not (is_disk_full(error) or (received and isinstance(error, TryLater))):

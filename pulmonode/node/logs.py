@@ -4,11 +4,14 @@ Exceptions and libraries quote the values that they stumble on. So an exception 
 frames alone, a library's error by its place alone, and the DICOM libraries not at all.
 """
 
+import json
 import logging
+import re
 import sys
 import textwrap
 import threading
 import traceback
+from datetime import UTC, datetime
 
 from pulmonode.node.room import is_disk_full
 
@@ -20,16 +23,36 @@ def trace_of(error: BaseException) -> str:
     return f"{trace_of(cause) if cause else ''}{frames}{type(error).__qualname__}\n"
 
 
-class _Formatter(logging.Formatter):
-    """One line a record. A trace follows it indented: the exception's, or the text in `extra["trace"]`."""
+def _text_and_trace(record: logging.LogRecord) -> tuple[str, str]:
+    """The trace is the exception's, or the text in `extra["trace"]`."""
+    if record.name.partition(".")[0] == "pulmonode":
+        text = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in record.getMessage())
+    else:
+        text = f"{record.name} reported an error at {record.filename}, line {record.lineno}"
+    error = record.exc_info[1] if record.exc_info else None
+    return text, trace_of(error) if error else getattr(record, "trace", "")
+
+
+class _JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        text, trace = _text_and_trace(record)
+        job = re.match(r"job ([0-9]+) ", text)
+        fields = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": text,
+            "job": job and int(job[1]),
+            "trace": trace,
+        }
+        return json.dumps({name: value for name, value in fields.items() if value})
+
+
+class _TextFormatter(logging.Formatter):
+    """One line a record. A trace follows it indented."""
 
     def format(self, record: logging.LogRecord) -> str:
-        if record.name.partition(".")[0] == "pulmonode":
-            text = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in record.getMessage())
-        else:
-            text = f"{record.name} reported an error at {record.filename}, line {record.lineno}"
-        error = record.exc_info[1] if record.exc_info else None
-        trace = trace_of(error) if error else getattr(record, "trace", "")
+        text, trace = _text_and_trace(record)
         return f"{self.formatTime(record)} {record.levelname} {text}\n{textwrap.indent(trace, '  ')}".rstrip()
 
 
@@ -37,12 +60,12 @@ def _log_uncaught(error: BaseException | None) -> None:
     logging.getLogger(__name__).error("An exception was not handled", exc_info=error)
 
 
-def start_logging(level: int = logging.INFO) -> None:
+def start_logging(level: int = logging.INFO, *, as_json: bool = False) -> None:
     """Log to standard error. It takes over the process's logging, so only a command calls it."""
     from pynetdicom import _config
 
     handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(_Formatter())
+    handler.setFormatter(_JsonFormatter() if as_json else _TextFormatter())
     # A full disk is told once, and not with a trace by everything that meets it.
     handler.addFilter(lambda record: not (record.exc_info and is_disk_full(record.exc_info[1])))
     logging.basicConfig(level=logging.ERROR, handlers=[handler], force=True)

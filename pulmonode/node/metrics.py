@@ -96,7 +96,7 @@ class Metrics(Collector):
 
 def _of_jobs(session: Session, now: float) -> Iterator[Metric]:
     counts = select(Job.state, func.count()).group_by(Job.state)
-    every = dict.fromkeys(JobState, 0) | dict(session.execute(counts).tuples().all())
+    every = dict.fromkeys(JobState, 0) | dict(session.execute(counts).all())
     yield _gauge("jobs", "The jobs in the table.", every, "state")
     oldest = session.scalar(select(func.min(Job.received_at)).filter_by(state=JobState.QUEUED))
     yield _gauge(
@@ -105,9 +105,7 @@ def _of_jobs(session: Session, now: float) -> Iterator[Metric]:
 
     # The cast keeps the database on the index of times.
     state, is_recent = cast(Job.state, Text), Job.changed_at > now - HOUR
-    recent = dict(
-        session.execute(select(state, func.count()).where(is_recent).group_by(state)).tuples().all()
-    )
+    recent = dict(session.execute(select(state, func.count()).where(is_recent).group_by(state)).all())
     ended = {each: recent.get(each, 0) for each in FINAL_STATES}
     yield _gauge("jobs_ended_last_hour", "Jobs that ended in the last hour.", ended, "state")
 

@@ -32,7 +32,7 @@ def _queue(session: Session, name: str) -> Queue:
         return chosen.where(Delivery.destination == name, Delivery.state == state)
 
     counts = rows(SendState.PENDING, Delivery.held, func.count()).group_by(Delivery.held)
-    by_held = dict(session.execute(counts).tuples().all())
+    by_held = dict(session.execute(counts).all())
     oldest = rows(SendState.PENDING, Job.received_at).join(Delivery.job).where(~Delivery.held)
     stuck = rows(SendState.PENDING, Delivery).where(~Delivery.held, Delivery.reason != "")
     first_stuck = session.scalar(stuck.order_by(Delivery.due_at, Delivery.id).limit(1))

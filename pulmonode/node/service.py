@@ -6,18 +6,24 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import UTC
+from functools import partial
 
 from apscheduler.schedulers.background import BackgroundScheduler
 from sqlalchemy import select, update
+from sqlalchemy.exc import SQLAlchemyError
 
 from pulmonode.config.settings import Settings
 from pulmonode.node.analysis import Analysis, note_kill
 from pulmonode.node.analyst import Analyst
 from pulmonode.node.arrivals import Arrivals
+from pulmonode.node.audit import Refusals
+from pulmonode.node.courier import Courier
 from pulmonode.node.data_folder import DataFolder
 from pulmonode.node.database import Database
-from pulmonode.node.delivery import Courier, fail_orphans
+from pulmonode.node.delivery import fail_orphans
 from pulmonode.node.dispatcher import ANALYSIS_QUEUE, Dispatcher, delivery_queue
+from pulmonode.node.health import Condition, Health
+from pulmonode.node.history import History
 from pulmonode.node.listener import listening
 from pulmonode.node.messages import Start
 from pulmonode.node.retention import Housekeeping
@@ -34,7 +40,11 @@ HOUSEKEEPING_SECONDS = 1
 
 @contextmanager
 def running(
-    settings: Settings, *, progress: Progress = quiet, is_wanted: Callable[[], bool] = lambda: True
+    settings: Settings,
+    *,
+    serves_http: bool = False,
+    progress: Progress = quiet,
+    is_wanted: Callable[[], bool] = lambda: True,
 ) -> Iterator[Database]:
     """Serve for the length of the block. On the way out, work under way is parked for the next start.
 
@@ -50,9 +60,9 @@ def running(
         database.migrate()
         _resume(database, settings)
 
+        couriers = {name: Courier(name, settings, database) for name in settings.destinations}
         analyst = Analyst(settings.analysis, _start(settings), is_wanted)
         stack.callback(analyst.stop)
-        couriers = {name: Courier(name, settings, database) for name in settings.destinations}
         handlers: dict[str, Handler] = {
             ANALYSIS_QUEUE: Analysis(settings, database, analyst, progress).attempt,
             **{delivery_queue(name): courier.attempt for name, courier in couriers.items()},
@@ -61,11 +71,14 @@ def running(
         workflows = Workflows(data.workflows, handlers, on_done=changed.set)
         stack.callback(workflows.close)
 
+        refusals = Refusals()
+        stack.callback(_write_refusals, refusals, database)
         arrivals = Arrivals(settings, database, Spool(data))
         stack.enter_context(listening(settings, arrivals))
         scheduler = BackgroundScheduler(timezone=UTC)
         housekeeping = Housekeeping(settings, database)
-        scheduler.add_job(housekeeping.run, "interval", seconds=HOUSEKEEPING_SECONDS, misfire_grace_time=None)
+        for task in (housekeeping.run, partial(_write_refusals, refusals, database)):
+            scheduler.add_job(task, "interval", seconds=HOUSEKEEPING_SECONDS, misfire_grace_time=None)
         scheduler.start()
         stack.callback(scheduler.shutdown)
         dispatcher = Dispatcher(settings, database, arrivals, workflows, room, changed)
@@ -77,8 +90,30 @@ def running(
         for courier in couriers.values():
             stack.callback(courier.stop)
         stack.callback(dispatcher.halt)
+        if serves_http:
+            from pulmonode.node.status.server import serving
+
+            health = Health(
+                database,
+                sweep=lambda: Condition.of(dispatcher.is_well),
+                analysis=partial(_condition_of, analyst),
+            )
+            stack.enter_context(serving(settings, History(data, database), health, refusals))
         logger.info("Listening as %s on %s, port %d", settings.listener.ae_title, *settings.listen_address)
         yield database
+
+
+def _write_refusals(refusals: Refusals, database: Database) -> None:
+    try:
+        refusals.write(database)
+    except SQLAlchemyError:
+        logger.exception("Refusals could not be written to the audit trail")
+
+
+def _condition_of(analyst: Analyst) -> Condition:
+    if analyst.cannot_start:
+        return Condition.FAILING
+    return Condition.OK if analyst.is_ready else Condition.STARTING
 
 
 def _start(settings: Settings) -> Start:

@@ -11,9 +11,10 @@ from pydicom.dataset import FileMetaDataset
 
 from pulmonode.config.settings import load_settings
 from pulmonode.dicom_io.patients import patient_key
+from pulmonode.node.courier import Courier
 from pulmonode.node.data_folder import DataFolder
 from pulmonode.node.database import Database
-from pulmonode.node.delivery import Courier, next_delivery, plan_deliveries
+from pulmonode.node.delivery import next_delivery, plan_deliveries
 from pulmonode.node.history import History
 from pulmonode.node.retention import DAY, Housekeeping
 from pulmonode.node.spool import Spool

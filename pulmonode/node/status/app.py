@@ -29,7 +29,12 @@ HEADERS = {
 
 
 def create_app(site: Site, health: Health) -> ASGIApp:
-    app = FastAPI(openapi_url=None, redirect_slashes=False)
+    # Its OpenTelemetry would hand requests and exceptions' messages to any exporter that the host has set up.
+    app = FastAPI(
+        openapi_url=None,
+        redirect_slashes=False,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+    )
     app.state.site, app.state.health = site, health
     metrics = Metrics(site.settings, site.history.database, health, site.refusals)
     style = (TEMPLATES / "style.css").read_bytes()

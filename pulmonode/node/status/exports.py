@@ -82,7 +82,7 @@ def _measurements(visit: Visit, selection: Selection) -> str:
 
     with visit.site.history.database.reading() as session:
         found = select(Job.result_uid, Job.id).where(*matching(selection.state, selection.search))
-        job_of = dict(session.execute(found.order_by(Job.id.desc())).tuples().all())
+        job_of = dict(session.execute(found.order_by(Job.id.desc())).all())
     folders = [folder for folder in result_folders(visit.site.settings) if folder.name in job_of]
     if len(folders) > MOST_RESULTS:
         raise SettingsError(

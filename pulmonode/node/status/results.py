@@ -49,12 +49,12 @@ class Report:
 
 
 def read_report(folder: Path) -> Report | None:
-    """With the values that the SRs hold. None if the file is gone."""
+    """With the values that the SRs hold. None if the file is gone or damaged."""
     try:
         document = json.loads((folder / FINDINGS_FILE).read_bytes())
-    except FileNotFoundError:
+        measurements = [Measurement(**each) for each in document["measurements"] if each["reported"]]
+    except (FileNotFoundError, ValueError, KeyError):
         return None
-    measurements = [Measurement(**each) for each in document["measurements"] if each["reported"]]
     of_parts = {
         each.concept
         for each in measurements
