@@ -49,7 +49,10 @@ def reference() -> str:
         paths.setdefault(model, []).append(f"`{path}`" if path else "The top level")
     lines = []
     for model, names in paths.items():
-        lines += ["", f"### {', '.join(names)}", "", "| Key | Default | Meaning |", "|---|---|---|"]
+        lines += ["", f"### {', '.join(dict.fromkeys(names))}"]
+        if model.__doc__:
+            lines += ["", " ".join(model.__doc__.split())]
+        lines += ["", "| Key | Default | Meaning |", "|---|---|---|"]
         for key, field in model.model_fields.items():
             lines.append(f"| `{key}` | {_default(field)} | {' '.join((field.description or '').split())} |")
     return "\n".join(lines) + "\n"

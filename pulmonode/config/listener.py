@@ -2,6 +2,7 @@
 
 from pydantic import Field, IPvAnyAddress, IPvAnyNetwork, model_validator
 
+from pulmonode.config.tls import ServerTls
 from pulmonode.config.values import AETitle, Port, Values
 
 
@@ -12,6 +13,8 @@ class ListenerSettings(Values):
     """The TCP port that senders call."""
     host: IPvAnyAddress | None = None
     """The address to listen on. Left out, it is loopback until `senders` are listed, and then all."""
+    tls: ServerTls | None = None
+    """Take [TLS](tls.md) on that port, and nothing else."""
     max_associations: int = Field(default=64, ge=1, le=500)
     """How many senders are served at once. One more is told to call again later."""
     idle_seconds: float = Field(default=300, gt=0)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal, Self
 from pydantic import Field, model_validator
 
 from pulmonode.config.analysis import AnalysisSettings
-from pulmonode.config.destinations import DeliverySettings, Destination
+from pulmonode.config.destinations import AnyDestination, DeliverySettings
 from pulmonode.config.listener import ListenerSettings, Sender
 from pulmonode.config.objects import DEFAULT_OPTIONS, ObjectOptions
 from pulmonode.config.paths import Location
@@ -32,7 +32,7 @@ class Settings(Values):
     senders: tuple[Sender, ...] = ()
     """Who may connect. With none, any AE title on this machine may, and nobody else. Once one is listed,
     callers on this machine must be listed too."""
-    destinations: dict[Text, Destination] = Field(min_length=1)
+    destinations: dict[Text, AnyDestination] = Field(min_length=1)
     """Where results go, by names of your choice."""
     data_dir: Location = Field(default=Path("data"), validate_default=True)
     """Received images, results and the job table."""

@@ -6,6 +6,7 @@
 listener:
   ae_title: PULMONODE
   port: 11112
+  # tls: {certificate: ./node.pem, key: ./node.key, client_ca: ./ca.pem}
 
 # Who may send. Until one is listed, the node can be reached from this machine only.
 senders:
@@ -23,6 +24,10 @@ destinations:
     # seg_type: binary    # or labelmap
     # empty_frames: false # true gives a SEG a frame on every slice
     # sr_title: private   # or standard
+    # tls: {ca: ./ca.pem, certificate: ./node.pem, key: ./node.key}
+    # commitment: true    # delivered only once the PACS has committed to it
+  # cloud: {url: "https://pacs.example.org/dicom-web", token: {env: CLOUD_TOKEN}}
+  # share: {folder: /mnt/research/lungs}
 
 # Received images, results and the job table. It holds patient data; keep it on a local disk.
 data_dir: ./data

@@ -19,10 +19,10 @@ from pulmonode.errors import TryLater
 from pulmonode.node.calling import Caller
 from pulmonode.node.database import Database
 from pulmonode.node.delivery import awaiting, back_off, only_awaits, settle
-from pulmonode.node.protocol import SUCCESS
+from pulmonode.node.protocol import COMMITMENT, COMMITMENT_INSTANCE, SUCCESS
 from pulmonode.node.sender import UNCOMPRESSED
 from pulmonode.node.tables import Delivery, SendState
-from pulmonode.node.transactions import COMMITMENT, COMMITMENT_INSTANCE, Reports, requests_for
+from pulmonode.node.transactions import Reports, requests_for
 
 logger = logging.getLogger(__name__)
 

@@ -1,27 +1,17 @@
-"""The queue of each destination: what goes into it, in which order, and the sending."""
+"""The queue of each destination: what goes into it, in which order, and what the job then says."""
 
-import logging
 import time
 from collections.abc import Iterable
-from pathlib import Path
 
-from sqlalchemy import select, update
+from sqlalchemy import select
 from sqlalchemy.orm import Session, aliased
 
 from pulmonode.config.destinations import DeliverySettings
 from pulmonode.config.settings import Settings
-from pulmonode.errors import TryLater
-from pulmonode.node.data_folder import DataFolder
-from pulmonode.node.database import Database
-from pulmonode.node.sender import Answer, Link, Sender, Verdict
 from pulmonode.node.tables import Delivery, Job, JobState, SendState, Transfer
-
-logger = logging.getLogger(__name__)
 
 # Some archives answer "cannot understand" when their disk or database fails, so a refusal is tried again.
 MAX_REFUSALS = 5
-# After this many busy attempts in a row that stored nothing, the fault is taken to be the destination's.
-STALLS_OF_AN_OUTAGE = 3
 MAX_DELIVERING_EVENTS = 20
 HELD = "Held for review, until `pulmonode jobs release` lets it go."
 
@@ -141,122 +131,6 @@ def conclude(delivery: Delivery, outage: str = "") -> None:
     if SendState.PENDING not in states:
         delivery.state = SendState.FAILED if SendState.FAILED in states else SendState.DELIVERED
     settle(delivery.job)
-
-
-class Courier:
-    """Serves the queue of one destination."""
-
-    def __init__(self, name: str, settings: Settings, database: Database) -> None:
-        self._name, self._settings, self._database = name, settings, database
-        self._results = DataFolder(settings.data_dir).results
-        self._sender = Sender(settings, settings.destinations[name])
-        self._stopping = False
-        self._stalls = 0
-
-    def attempt(self, delivery_id: int, workflow_id: str) -> None:
-        """Send one delivery and, for as long as all goes well, those that are due after it."""
-        following: int | None = delivery_id
-        while following and not self._stopping:
-            following = self._deliver(following, workflow_id)
-
-    def stop(self) -> None:
-        self._stopping = True
-        self._sender.hang_up()
-
-    def _deliver(self, delivery_id: int, workflow_id: str) -> int | None:
-        with self._database.reading() as session:
-            delivery = session.get(Delivery, delivery_id)
-            if not delivery or delivery.workflow_id != workflow_id or delivery.held:
-                return None
-            folder = str(delivery.job.result_uid or delivery.job.notice_uid)
-            pending = [transfer for transfer in delivery.transfers if transfer.state is SendState.PENDING]
-        answers, outage = self._send(self._results / folder, pending, workflow_id)
-        with self._database.writing() as session:
-            delivery = session.get(Delivery, delivery_id)
-            # The number of a purged delivery can be given out again.
-            if not delivery or delivery.destination != self._name:
-                return None
-            is_ours = delivery.workflow_id == workflow_id
-            for transfer in delivery.transfers:
-                # What the destination has stored, it has, even if the delivery was stopped meanwhile.
-                if (answer := answers.get(transfer.sop_instance_uid)) and (
-                    is_ours or answer.verdict is Verdict.STORED
-                ):
-                    _note(transfer, answer)
-            if not is_ours:
-                return None
-            self._conclude(delivery, outage)
-            self._pace(session, {answer.verdict for answer in answers.values()}, outage)
-            if delivery.state is SendState.DELIVERED and (following := next_delivery(session, self._name)):
-                following.workflow_id = workflow_id
-                return following.id
-        return None
-
-    def _send(self, folder: Path, pending: list[Transfer], workflow_id: str) -> tuple[dict[str, Answer], str]:
-        """The answers by SOP instance and, if the destination would not talk at all, the cause."""
-        answers: dict[str, Answer] = {}
-        if not pending:
-            return answers, ""
-        try:
-            with self._sender.link(transfer.sop_class_uid for transfer in pending) as link:
-                # Least tried first, so that an object on which the peer aborts holds up no other.
-                for transfer in sorted(pending, key=lambda transfer: transfer.tries):
-                    if not self._is_wanted(workflow_id):
-                        break
-                    answer = _store(link, folder / transfer.file, transfer)
-                    answers[transfer.sop_instance_uid] = answer
-                    if answer.verdict is Verdict.BUSY and not link.is_open:
-                        break
-        except TryLater as cause:
-            return answers, str(cause)
-        return answers, ""
-
-    def _is_wanted(self, workflow_id: str) -> bool:
-        with self._database.reading() as session:
-            return bool(session.scalar(select(Delivery.id).filter_by(workflow_id=workflow_id)))
-
-    def _conclude(self, delivery: Delivery, outage: str) -> None:
-        missing = [transfer for transfer in delivery.transfers if transfer.state is not SendState.DELIVERED]
-        delivery.workflow_id, delivery.reason = None, outage or _causes(missing)
-        if not any(transfer.state is SendState.PENDING for transfer in missing):
-            delivery.state = SendState.FAILED if missing else SendState.DELIVERED
-        elif not outage:
-            delivery.failures += 1
-            delivery.due_at = time.time() + retry_seconds(delivery.failures, self._settings.delivery)
-        settle(delivery.job)
-
-    def _pace(self, session: Session, verdicts: set[Verdict], outage: str) -> None:
-        """While the destination takes nothing, the whole queue waits. Afterwards it goes by priority."""
-        queue = update(Delivery).filter_by(destination=self._name, state=SendState.PENDING)
-        if Verdict.STORED in verdicts:
-            if self._stalls >= STALLS_OF_AN_OUTAGE:
-                session.execute(queue.where(Delivery.failures > 0).values(failures=0))
-            self._stalls = 0
-        elif outage or Verdict.BUSY in verdicts:
-            self._stalls += 1
-            if outage or self._stalls >= STALLS_OF_AN_OUTAGE:
-                due_at = time.time() + retry_seconds(self._stalls, self._settings.delivery)
-                session.execute(queue.where(Delivery.due_at < due_at).values(due_at=due_at))
-
-
-def _store(link: Link, path: Path, transfer: Transfer) -> Answer:
-    try:
-        return link.store(path, transfer.sop_class_uid)
-    except FileNotFoundError:
-        return Answer(Verdict.UNSUPPORTED, "was not sent a file that is gone from the data folder")
-    except Exception as error:
-        logger.exception("A result could not be sent")
-        return Answer(Verdict.REFUSED, f"was not sent it ({type(error).__name__}; see the log)")
-
-
-def _note(transfer: Transfer, answer: Answer) -> None:
-    transfer.reason = answer.reason
-    transfer.tries += 1
-    transfer.refusals += answer.verdict is Verdict.REFUSED
-    if answer.verdict is Verdict.STORED:
-        transfer.state = SendState.DELIVERED
-    elif answer.verdict is Verdict.UNSUPPORTED or transfer.refusals >= MAX_REFUSALS:
-        transfer.state = SendState.FAILED
 
 
 def _causes(transfers: list[Transfer]) -> str:

@@ -1,4 +1,4 @@
-"""C-ECHO and C-STORE on an established association (PS3.7 9.3, PS3.8 9.3.5 and annex E).
+"""C-ECHO, C-STORE and N-EVENT-REPORT on an established association (PS3.7 9.3, 10.3; PS3.8 9.3.5, E).
 
 pynetdicom holds a whole message in memory, copies it several times, and passes it between two threads
 that poll. Here a data set streams from the socket to its handler.
@@ -14,11 +14,11 @@ from pynetdicom import PYNETDICOM_IMPLEMENTATION_UID, PYNETDICOM_IMPLEMENTATION_
 from pulmonode.node import protocol
 from pulmonode.node.link import PDU_HEADER, Interrupted, Link, Violation
 
-MAX_COMMAND_BYTES = 1 << 14
-C_STORE, C_ECHO, RESPONSE, NO_DATA_SET = 0x0001, 0x0030, 0x8000, 0x0101
+MAX_COMMAND_BYTES, MAX_REPORT_BYTES = 1 << 14, 1 << 22
+C_STORE, C_ECHO, N_EVENT_REPORT, RESPONSE, NO_DATA_SET = 0x0001, 0x0030, 0x0100, 0x8000, 0x0101
 # Elements of group 0000 (PS3.7 E.1).
 SOP_CLASS, COMMAND, MESSAGE_ID, RESPONDS_TO, DATA_SET_TYPE = 0x0002, 0x0100, 0x0110, 0x0120, 0x0800
-STATUS, ERROR_COMMENT, SOP_INSTANCE = 0x0900, 0x0902, 0x1000
+STATUS, ERROR_COMMENT, SOP_INSTANCE, EVENT_TYPE = 0x0900, 0x0902, 0x1000, 0x1002
 IS_COMMAND, IS_LAST = 1, 2
 
 _VALUE_HEADER, _ELEMENT_HEADER = struct.Struct(">LBB"), struct.Struct("<HHL")
@@ -55,6 +55,8 @@ class Instance:
 
 
 Store = Callable[[Instance], Status]
+Report = Callable[[bytes], int]
+"""Takes the data set of a commitment report, and returns the status."""
 
 
 class _OtherPDU(Interrupted):
@@ -69,16 +71,19 @@ class Exchange:
         self._left_in_pdu = 0
         self._context = 0
 
-    def serve(self, store: Store, idle_seconds: float) -> bytes:
-        """Answer requests until a PDU of another kind comes, such as a release. Returns that PDU."""
+    def serve(self, store: Store, reports: Mapping[int, Report], idle_seconds: float) -> bytes:
+        """Answer requests until a PDU of another kind comes, such as a release. Returns that PDU.
+
+        `reports` is by presentation context.
+        """
         try:
             while True:
                 self._link.allow(idle_seconds)
-                self._serve_one(store)
+                self._serve_one(store, reports)
         except _OtherPDU as other:
             return other.args[0]
 
-    def _serve_one(self, store: Store) -> None:
+    def _serve_one(self, store: Store, reports: Mapping[int, Report]) -> None:
         self._context = 0
         command = self._read_command()
         kind, has_data = _number(command, COMMAND), _number(command, DATA_SET_TYPE) != NO_DATA_SET
@@ -92,6 +97,9 @@ class Exchange:
             # A refusal may go out before the data set has ended (PS3.7 9.3.1.3).
             for _ in pieces:
                 pass
+        elif kind == N_EVENT_REPORT and has_data and self._context in reports:
+            report = self._read_whole(0, "a report", MAX_REPORT_BYTES)
+            self._answer(command, Status(reports[self._context](report)))
         else:
             raise Violation("it asked for something that was not negotiated")
 
@@ -113,12 +121,16 @@ class Exchange:
             self._context = context
             yield from self._link.pieces(length - 2)
 
-    def _read_command(self) -> dict[int, bytes]:
-        encoded = b""
-        for piece in self._pieces(IS_COMMAND):
+    def _read_whole(self, kind: int, what: str, max_bytes: int) -> bytes:
+        encoded = bytearray()
+        for piece in self._pieces(kind):
             encoded += piece
-            if len(encoded) > MAX_COMMAND_BYTES:
-                raise Violation(f"a command has more than {MAX_COMMAND_BYTES} bytes")
+            if len(encoded) > max_bytes:
+                raise Violation(f"{what} has more than {max_bytes} bytes")
+        return bytes(encoded)
+
+    def _read_command(self) -> dict[int, bytes]:
+        encoded = self._read_whole(IS_COMMAND, "a command", MAX_COMMAND_BYTES)
         command, at = {}, 0
         while at + _ELEMENT_HEADER.size <= len(encoded):
             group, element, length = _ELEMENT_HEADER.unpack_from(encoded, at)
@@ -139,6 +151,7 @@ class Exchange:
             STATUS: struct.pack("<H", status.code),
             ERROR_COMMENT: _even(status.comment.encode("ascii", "replace")[:64], b" "),
             SOP_INSTANCE: _even(command.get(SOP_INSTANCE, b"")),
+            EVENT_TYPE: command.get(EVENT_TYPE, b""),
         }
         body = b"".join(_element(element, value) for element, value in values.items() if value)
         rest, pdus = _element(0, struct.pack("<L", len(body))) + body, b""

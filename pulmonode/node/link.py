@@ -4,11 +4,14 @@ It only ever blocks in `recv_into`, never in `select`, so a TLS socket works as 
 """
 
 import socket
+import ssl
 import struct
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from typing import TypeVar
 
+from pulmonode.config.tls import in_words
 from pulmonode.node.sockets import MAX_PDU_BYTES, acknowledge_at_once
 
 MIN_BYTES_A_SECOND = 1000
@@ -16,6 +19,9 @@ LOOK_SECONDS = 1
 # A connection gets the large buffer only once it has that much to say.
 SMALL_BUFFER_BYTES, LARGE_BUFFER_BYTES = 1 << 12, 1 << 18
 PDU_HEADER = struct.Struct(">BxL")
+TLS_HANDSHAKE = b"\x16"
+
+Result = TypeVar("Result")
 
 
 class Interrupted(Exception):
@@ -28,6 +34,10 @@ class Closed(Interrupted):
 
 class Violation(Interrupted):
     """The caller broke the protocol or a limit. The message is the cause, and quotes none of its text."""
+
+
+class HandshakeFailed(Violation):
+    """The caller was not let in over TLS."""
 
 
 class Link:
@@ -44,6 +54,40 @@ class Link:
     def allow(self, seconds: float) -> None:
         """From now, the caller may fall this far behind the lowest rate. So a drip counts as silence."""
         self._patience, self._deadline = seconds, time.monotonic() + seconds
+
+    def secure(self, context: ssl.SSLContext | None) -> None:
+        """Shake hands if there is a context. Either way, a caller of the other kind is told apart."""
+        if not (first := self._patiently(lambda: self.connection.recv(1, socket.MSG_PEEK))):
+            raise Closed
+        if context and first != TLS_HANDSHAKE:
+            raise HandshakeFailed("it called without TLS, which `listener.tls` requires")
+        if not context and first == TLS_HANDSHAKE:
+            raise Violation("it called with TLS, but `listener.tls` is not set")
+        if context:
+            self._patiently(lambda: self._shake_hands(context))
+
+    def _shake_hands(self, context: ssl.SSLContext) -> None:
+        if not isinstance(self.connection, ssl.SSLSocket):
+            self.connection = context.wrap_socket(
+                self.connection, server_side=True, do_handshake_on_connect=False
+            )
+        try:
+            self.connection.do_handshake()
+        except ssl.SSLCertVerificationError as error:
+            raise HandshakeFailed(f"its certificate is not trusted ({in_words(error)})") from None
+        except ssl.SSLError as error:
+            is_theirs = "ALERT" in (error.reason or "")
+            cause = "it refused our certificate or terms" if is_theirs else "its TLS handshake failed"
+            raise HandshakeFailed(f"{cause} ({in_words(error)})") from None
+
+    def _patiently(self, step: Callable[[], Result]) -> Result:
+        while time.monotonic() <= self._deadline:
+            try:
+                return step()
+            except OSError as error:
+                if error.errno or not isinstance(error, TimeoutError):
+                    raise Closed from None
+        raise Violation(f"it was silent, or nearly so, for {self._patience:g} seconds")
 
     def pieces(self, size: int) -> Iterator[memoryview]:
         """The next `size` bytes as they come. Each piece is valid until the next is asked for."""

@@ -12,7 +12,7 @@ from pynetdicom.service_class import ServiceClass, StorageServiceClass
 from pynetdicom.sop_class import uid_to_service_class
 
 from pulmonode.dicom_io.identity import CT_SOP_CLASSES, DECODABLE_SYNTAXES, LOSSY_JPEG_SYNTAXES
-from pulmonode.node.protocol import VERIFICATION
+from pulmonode.node.protocol import COMMITMENT, VERIFICATION
 
 MAY_BE_LOSSY = {*LOSSY_JPEG_SYNTAXES, uid.JPEGLSNearLossless, uid.JPEG2000, uid.HTJ2K}
 
@@ -32,9 +32,26 @@ def _is_unlisted(sop_class: uid.UID) -> bool:
     )
 
 
-def supported_contexts(association: Association) -> list[PresentationContext]:
+def is_only_for_reports(association: Association) -> bool:
+    """Whether an archive that may not store has come for what it may do."""
+    proposed = set(_proposed(association))
+    return COMMITMENT in proposed or proposed == {VERIFICATION}
+
+
+def _report_context() -> PresentationContext:
+    """The archive calls, and yet is the SCP (PS3.4 J.3.3.1.2)."""
+    context = build_context(COMMITMENT, [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian])
+    context.scu_role, context.scp_role = False, True
+    return context
+
+
+def supported_contexts(
+    association: Association, *, storage: bool, reports: bool
+) -> list[PresentationContext]:
     """Built from the proposal, because pynetdicom would deep-copy a full list for every association."""
-    contexts = [build_context(VERIFICATION)]
+    contexts = [build_context(VERIFICATION), *([_report_context()] if reports else [])]
+    if not storage:
+        return contexts
     for sop_class, syntaxes in _proposed(association).items():
         if uid_to_service_class(sop_class) is StorageServiceClass or _is_unlisted(sop_class):
             readable = DECODABLE_SYNTAXES if sop_class in CT_SOP_CLASSES else uid.AllTransferSyntaxes
@@ -50,5 +67,13 @@ def storage_syntaxes(association: Association) -> dict[int, uid.UID]:
     return {
         context.context_id: context.transfer_syntax[0]
         for context in association.accepted_contexts
-        if context.context_id and context.abstract_syntax != VERIFICATION
+        if context.context_id and context.abstract_syntax not in (VERIFICATION, COMMITMENT)
+    }
+
+
+def report_syntaxes(association: Association) -> dict[int, uid.UID]:
+    return {
+        context.context_id: context.transfer_syntax[0]
+        for context in association.accepted_contexts
+        if context.context_id and context.abstract_syntax == COMMITMENT
     }

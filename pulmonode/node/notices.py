@@ -59,6 +59,6 @@ def _untold(session: Session, job: Job) -> list[str]:
     told = {
         delivery.destination
         for delivery in session.scalars(sent)
-        if any(transfer.state is not SendState.FAILED for transfer in delivery.transfers)
+        if any(transfer.was_stored or transfer.state is SendState.PENDING for transfer in delivery.transfers)
     }
     return [name for name in job.destinations if name not in told]

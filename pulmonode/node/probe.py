@@ -4,14 +4,23 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from pulmonode.config.settings import Settings
+from pulmonode.node.admission import tls_context
 from pulmonode.node.outlets import outlet_of
 from pulmonode.node.outlets.interface import Finding
 
 
 def probes(settings: Settings) -> Iterator[tuple[str, str, Callable[[], list[Finding]]]]:
     """A name, an address, and a function that may raise TryLater or SettingsError."""
+    if settings.listener.tls:
+        yield "listener", "over TLS", partial(_listener, settings)
     for name, destination in settings.destinations.items():
         yield name, destination.address, partial(_destination, name, settings)
+
+
+def _listener(settings: Settings) -> list[Finding]:
+    context = tls_context(settings)
+    callers = "must show a certificate" if context and context.verify_mode else "need no certificate"
+    return [(True, f"has its certificate and key. Callers {callers}")]
 
 
 def _destination(name: str, settings: Settings) -> list[Finding]:

@@ -3,13 +3,15 @@
 import logging
 import socket
 import socketserver
+import ssl
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from pulmonode.node import audit
 from pulmonode.node.acceptor import read_request
-from pulmonode.node.link import Closed, Link, Violation
+from pulmonode.node.link import Closed, HandshakeFailed, Link, Violation
 
 logger = logging.getLogger(__name__)
 
@@ -28,14 +30,23 @@ class Server(socketserver.TCPServer):
     allow_reuse_address = True
     request_queue_size = socket.SOMAXCONN
 
-    def __init__(self, address: tuple[str, int], serve: Callable[[Link, Any, bytes], None]) -> None:
+    def __init__(
+        self,
+        address: tuple[str, int],
+        serve: Callable[[Link, Any, bytes], None],
+        tls: ssl.SSLContext | None,
+        refusals: audit.Refusals,
+    ) -> None:
         self.address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
         super().__init__(address, socketserver.BaseRequestHandler)
-        self._serve = serve
+        self._serve, self._tls, self._refusals = serve, tls, refusals
         self._lock = threading.Lock()
         self._threads: dict[Link, threading.Thread] = {}
         self._silent: dict[Link, None] = {}
-        threading.Thread(target=self.serve_forever, args=[POLL_SECONDS], name="listener", daemon=True).start()
+        self.thread = threading.Thread(
+            target=self.serve_forever, args=[POLL_SECONDS], name="listener", daemon=True
+        )
+        self.thread.start()
 
     def process_request(self, request: Any, client_address: Any) -> None:
         link = Link(request)
@@ -66,12 +77,15 @@ class Server(socketserver.TCPServer):
             with suppress(Closed):
                 link.open()
                 link.allow(REQUEST_SECONDS)
+                link.secure(self._tls)
                 request = read_request(link)
                 with self._lock:
                     self._silent.pop(link, None)
                 self._serve(link, address, request)
         except Violation as cause:
             logger.warning("Closed a connection from %s: %s", address[0], cause)
+            if isinstance(cause, HandshakeFailed):
+                self._refusals.add(audit.Act.CERTIFICATE_REFUSED, audit.Actor("", address[0]), str(cause))
         finally:
             with self._lock:
                 self._silent.pop(link, None)

@@ -1,9 +1,7 @@
 """Making pynetdicom's connections fast and steady, whatever the peer's TCP settings are."""
 
 import socket
-from contextlib import suppress
 
-from pynetdicom.association import Association
 from pynetdicom.events import Event
 
 MAX_PDU_BYTES = 1 << 20
@@ -50,11 +48,3 @@ def guard_answers(event: Event) -> None:
     """
     take = event.assoc.dimse.get_msg
     event.assoc.dimse.get_msg = lambda block=False: take(block) if block else (None, None)  # type: ignore[method-assign]
-
-
-def hang_up(association: Association) -> None:
-    """End a connection from any thread, without waiting for the peer."""
-    transport = association.dul.socket
-    if transport and (connection := transport.socket):
-        with suppress(OSError):
-            connection.shutdown(socket.SHUT_RDWR)

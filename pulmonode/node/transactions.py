@@ -24,7 +24,6 @@ from pulmonode.node.tables import Delivery, SendState, Transfer
 
 logger = logging.getLogger(__name__)
 
-COMMITMENT, COMMITMENT_INSTANCE = UID("1.2.840.10008.1.20.1"), UID("1.2.840.10008.1.20.1.1")
 # PS3.3 C.14.1.1
 FAILURES = {
     0x0110: "processing failure",

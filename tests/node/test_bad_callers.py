@@ -3,13 +3,13 @@
 import logging
 import random
 import socket
-import ssl
 import struct
 import threading
 import time
 import tracemalloc
 import zlib
 from contextlib import ExitStack, suppress
+from functools import partial
 
 import pytest
 from pydicom import dcmread, uid
@@ -18,6 +18,7 @@ from pynetdicom.dsutils import split_dataset
 from pulmonode.dicom_io import limits
 from pulmonode.node import listener, server
 from pulmonode.node.sockets import MAX_PDU_BYTES
+from tests.certificates import Authority
 from tests.node.front import (
     ABORT,
     RELEASE,
@@ -291,22 +292,12 @@ def test_mutated_and_truncated_instances_each_get_a_status(start, data):
         assert wire.store(sound).Status == 0
 
 
-def test_the_data_path_works_over_tls(start, monkeypatch):
+def test_the_data_path_works_over_tls(start, tmp_path):
     """A record is larger than the first buffer, so bytes wait inside the socket where `select` sees none."""
-    ours, theirs = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    theirs.check_hostname, theirs.verify_mode = False, ssl.CERT_NONE
-    for context in (ours, theirs):
-        # An anonymous cipher spares the test a certificate.
-        context.maximum_version = ssl.TLSVersion.TLSv1_2
-        context.set_ciphers("aNULL:@SECLEVEL=0")
-
-    def get_request(self):
-        connection, address = self.socket.accept()
-        return ours.wrap_socket(connection, server_side=True, do_handshake_on_connect=False), address
-
-    monkeypatch.setattr(server.Server, "get_request", get_request)
-    front, document = start(), random.Random(3).randbytes(700_000)
-    with Wire(front.port), Wire(front.port, REQUEST, wrap=theirs.wrap_socket) as wire:
+    identity = Authority(tmp_path / "ca").issue("node")
+    front, document = start(listener={"tls": identity.as_server}), random.Random(3).randbytes(700_000)
+    wrap = partial(identity.client_context().wrap_socket, server_hostname="127.0.0.1")
+    with Wire(front.port), Wire(front.port, REQUEST, wrap=wrap) as wire:
         wire.send(100 * ECHO)
         assert [wire.answer().Status for _ in range(100)] == [0] * 100
         assert wire.store(encoded(image(EncapsulatedDocument=document))).Status == 0

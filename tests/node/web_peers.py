@@ -2,8 +2,11 @@
 
 import email
 import json
+import select
+import socket
+import socketserver
 import threading
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from io import BytesIO
@@ -83,3 +86,27 @@ class WebServer:
     def __exit__(self, *_):
         self._server.shutdown()
         self._server.server_close()
+
+
+@contextmanager
+def https_in_front_of(port, context):
+    """Ends TLS and passes the bytes on, as a site's proxy does. Gives its address."""
+
+    class Relay(socketserver.BaseRequestHandler):
+        def handle(self):
+            with (
+                suppress(OSError),
+                context.wrap_socket(self.request, server_side=True) as outer,
+                socket.create_connection(("127.0.0.1", port)) as inner,
+            ):
+                while True:
+                    ready = select.select([outer, inner], [], [])[0][0]
+                    if not (piece := ready.recv(1 << 16)):
+                        return
+                    (inner if ready is outer else outer).sendall(piece)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay) as server:
+        server.daemon_threads = True
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield f"https://127.0.0.1:{server.server_address[1]}"
+        server.shutdown()

@@ -6,9 +6,8 @@ from pulmonode.config.destinations import DicomDestination, is_loopback
 from pulmonode.config.settings import Settings
 from pulmonode.errors import TryLater
 from pulmonode.node.outlets.interface import Finding
-from pulmonode.node.protocol import VERIFICATION
+from pulmonode.node.protocol import COMMITMENT, VERIFICATION
 from pulmonode.node.sender import Sender
-from pulmonode.node.transactions import COMMITMENT
 
 
 class DicomOutlet(Sender):
