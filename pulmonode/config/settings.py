@@ -12,6 +12,7 @@ from pulmonode.config.objects import DEFAULT_OPTIONS, ObjectOptions
 from pulmonode.config.paths import Location
 from pulmonode.config.profile import load_profile
 from pulmonode.config.retention import RetentionSettings
+from pulmonode.config.retrieval import RetrievalSettings
 from pulmonode.config.rules import Rule
 from pulmonode.config.schema import read_yaml, validate
 from pulmonode.config.scores import ClinicalSettings, Models, Scoring
@@ -50,6 +51,8 @@ class Settings(Values):
     """The limits of one analysis."""
     delivery: DeliverySettings = DeliverySettings()
     """How [delivery](delivery.md) is tried again."""
+    retrieval: RetrievalSettings = RetrievalSettings()
+    """[Pulling studies](retrieval.md) from a PACS."""
     retention: RetentionSettings = RetentionSettings()
     """[How long things are kept](retention.md)."""
     status: StatusSettings = StatusSettings()
@@ -76,6 +79,7 @@ class Settings(Values):
                         f"rules.{index}.destinations: there is no destination '{name}'. "
                         f"Give one of {', '.join(self.destinations)}."
                     )
+        self.retrieval.check(self.destinations, self.called_titles)
         return self
 
     @property

@@ -69,6 +69,14 @@ series:
   # The same for a series that looks unfinished: an open association, a gap, lungs cut off.
   # patience_seconds: 200
 
+# For `pulmonode retrieve`, and for a PACS that cannot route. The source is the only C-STORE destination,
+# unless you name one.
+# retrieval:
+#   source: pacs
+#   method: auto    # get, move, or C-GET where the PACS offers it
+#   studies_per_minute: 20
+#   schedule: {every_minutes: 5}
+
 # The status page, /health and /metrics. Without tls or proxy, they answer on this machine only.
 # status: {port: 8112, tls: {certificate: ./node.crt, key: ./node.key}}
 

@@ -35,6 +35,17 @@ class SendState(StrEnum):
     FAILED = "failed"
 
 
+class PullState(StrEnum):
+    WAITING = "waiting"
+    PULLING = "pulling"
+    PULLED = "pulled"
+    HERE = "here"
+    NO_CT = "no_ct"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    PURGED = "purged"
+
+
 class StoredObject(TypedDict):
     """One DICOM object of a result. `file` is relative to the result's folder."""
 
@@ -65,6 +76,7 @@ class Base(DeclarativeBase):
         float: Double,
         JobState: _as_text(JobState),
         SendState: _as_text(SendState),
+        PullState: _as_text(PullState),
         list[str]: JSON,
         list[Stage]: JSON,
         list[StoredObject]: JSON,
@@ -133,6 +145,8 @@ class Job(Work):
     """What a successor must know of the result that this job put forward. It outlives the result's folder."""
     results_expired: Mapped[bool] = mapped_column(default=False)
     """Whether retention has taken its DICOM objects. findings.json stays as long as the job."""
+    retrieved: Mapped[bool] = mapped_column(default=False)
+    """The node pulled it, so it waits behind all that was sent."""
     superseded_by: Mapped[int | None]
     """The job whose result takes the place of this one's."""
     destinations: Mapped[list[str]] = mapped_column(default=list)
@@ -236,3 +250,75 @@ class AuditEntry(Base):
     address: Mapped[str]
     job_id: Mapped[int | None] = mapped_column(index=True)
     detail: Mapped[str]
+
+
+class Retrieval(Base):
+    """A request for studies: one run of `retrieve`, or the schedule."""
+
+    __tablename__ = "retrievals"
+    __table_args__ = ({"sqlite_autoincrement": True},)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    at: Mapped[float]
+    who: Mapped[str]
+    address: Mapped[str]
+    scheduled: Mapped[bool] = mapped_column(default=False)
+    cancelled: Mapped[bool] = mapped_column(default=False)
+    obstacle: Mapped[str] = mapped_column(default="")
+    """What the node was last held up by, or ""."""
+    setbacks: Mapped[int] = mapped_column(default=0)
+    """How often in a row the source would not serve."""
+
+
+class Search(Base):
+    """One question of a request: a day, or a row of a list."""
+
+    __tablename__ = "searches"
+    __table_args__ = ({"sqlite_autoincrement": True},)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    retrieval_id: Mapped[int] = mapped_column(ForeignKey("retrievals.id"), index=True)
+    label: Mapped[str]
+    """As "row 7" or "2026-01-31". It names no patient."""
+    query: Mapped[dict | None] = mapped_column(JSON(none_as_null=True))
+    """Kept only until it is answered."""
+    due_at: Mapped[float | None] = mapped_column(index=True)
+    """None once it has ended."""
+    answered_at: Mapped[float] = mapped_column(default=0.0)
+    failures: Mapped[int] = mapped_column(default=0)
+    reason: Mapped[str] = mapped_column(default="")
+    """Why it has no answer, or only a part of one."""
+
+
+class Pull(Base):
+    """A study that was found or purged. It is kept for ever, so that nothing is pulled twice."""
+
+    __tablename__ = "pulls"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    key: Mapped[str] = mapped_column(index=True, unique=True)
+    """A hash of the study's UID."""
+    state: Mapped[PullState] = mapped_column(index=True)
+    reason: Mapped[str] = mapped_column(default="")
+    retrieval_id: Mapped[int | None] = mapped_column(ForeignKey("retrievals.id"))
+    """The request on whose account it is pulled."""
+    study: Mapped[dict | None] = mapped_column(JSON(none_as_null=True))
+    """Its UID, date and patient ID, only while it is waiting or pulling."""
+    size: Mapped[int] = mapped_column(default=0)
+    """How many instances the source last said that it has."""
+    series: Mapped[dict] = mapped_column(JSON, default=dict)
+    """How many instances each series had that needs no pull any more, by a hash of its UID."""
+    shape: Mapped[str] = mapped_column(default="")
+    """A hash of its CT series and their sizes at the last look. It changes while the study is arriving."""
+    due_at: Mapped[float] = mapped_column(default=0.0)
+    failures: Mapped[int] = mapped_column(default=0)
+    pulled_at: Mapped[float] = mapped_column(default=0.0)
+
+
+class Match(Base):
+    """A study that a search found."""
+
+    __tablename__ = "matches"
+
+    search_id: Mapped[int] = mapped_column(ForeignKey("searches.id"), primary_key=True)
+    pull_id: Mapped[int] = mapped_column(ForeignKey("pulls.id"), primary_key=True, index=True)

@@ -48,7 +48,7 @@ def upgrade() -> None:
         *_required(sa.Text, "sender", "called", "patient_name", "description", "issuer", "studied_at"),
         *_required(sa.Double, "received_at", "closed_at"),
         *_required(sa.Double, "changed_at", index=True),
-        *_required(sa.Boolean, "results_expired"),
+        *_required(sa.Boolean, "results_expired", "retrieved"),
         *_required(sa.Text, "identity", "contest"),
         *_required(sa.Integer, "images", "priority", "kills"),
         sa.Column("superseded_by", sa.Integer),
@@ -90,4 +90,41 @@ def upgrade() -> None:
         sa.Column("job_id", sa.Integer, index=True),
         *_required(sa.Text, "address", "detail"),
         sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "retrievals",
+        _key(),
+        *_required(sa.Double, "at"),
+        *_required(sa.Text, "who", "address", "obstacle"),
+        *_required(sa.Boolean, "scheduled", "cancelled"),
+        *_required(sa.Integer, "setbacks"),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "searches",
+        _key(),
+        _parent("retrieval_id", "retrievals"),
+        *_required(sa.Text, "label", "reason"),
+        sa.Column("due_at", sa.Double, index=True),
+        *_required(sa.Double, "answered_at"),
+        *_required(sa.Integer, "failures"),
+        sa.Column("query", sa.JSON),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "pulls",
+        _key(),
+        sa.Column("key", sa.Text, nullable=False, index=True, unique=True),
+        *_state(index=True),
+        sa.Column("retrieval_id", sa.Integer, sa.ForeignKey("retrievals.id")),
+        *_required(sa.Integer, "size", "failures"),
+        *_required(sa.Double, "due_at", "pulled_at"),
+        *_required(sa.Text, "shape"),
+        sa.Column("study", sa.JSON),
+        *_required(sa.JSON, "series"),
+    )
+    op.create_table(
+        "matches",
+        sa.Column("search_id", sa.Integer, sa.ForeignKey("searches.id"), primary_key=True),
+        sa.Column("pull_id", sa.Integer, sa.ForeignKey("pulls.id"), primary_key=True, index=True),
     )
