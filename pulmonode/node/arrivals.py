@@ -8,13 +8,14 @@ import logging
 import threading
 import time
 from collections import defaultdict
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 
 from sqlalchemy import select
 
 from pulmonode.config.settings import Settings
-from pulmonode.node import closing, notices
+from pulmonode.node import audit, closing, notices
 from pulmonode.node.database import Database
+from pulmonode.node.invitation import Invitation
 from pulmonode.node.spool import Draft, Spool
 from pulmonode.node.standing import OPEN_STATES
 from pulmonode.node.tables import Job, JobState
@@ -32,6 +33,7 @@ class Origin:
     series_uid: str
     sender: str
     called: str
+    address: str = field(default="", compare=False)
 
 
 @dataclass
@@ -49,6 +51,8 @@ class Arrivals:
         self._settings, self._database, self.spool = settings, database, spool
         self._triager = Triager(settings)
         self._lock = threading.Lock()
+        self.invitation: Invitation | None = None
+        self._pulled: frozenset[str] = frozenset()
         with database.reading() as session:
             self._open = {
                 Origin(job.study_uid, job.series_uid, job.sender, job.called): _Arrival(
@@ -74,6 +78,19 @@ class Arrivals:
                 arrival.writers -= 1
                 arrival.last_at, arrival.broken_off = time.monotonic(), not stored
 
+    def expects(self, title: str, address: str) -> bool:
+        """Whether this caller may be bringing a study that we have asked for."""
+        invitation = self.invitation
+        return bool(invitation and invitation.admits(title, address))
+
+    def hold(self, study_uids: frozenset[str]) -> None:
+        """These studies are being pulled. They stay open, so that no outage makes a part look like all."""
+        with self._lock:
+            for origin, arrival in self._open.items():
+                if origin.study_uid in self._pulled - study_uids:
+                    arrival.broken_off = False
+            self._pulled = study_uids
+
     def close_quiet(self) -> bool:
         """Route the series of every study that has gone quiet. True if there was one."""
         with self._lock:
@@ -94,7 +111,7 @@ class Arrivals:
     def _quiet_studies(self) -> dict[str, dict[Origin, _Arrival]]:
         series = {origin.series_uid for origin, arrival in self._open.items() if self._is_busy(arrival)}
         # A series that is arriving in another study may be a correction, and holds this one too.
-        busy = {origin.study_uid for origin in self._open if origin.series_uid in series}
+        busy = {origin.study_uid for origin in self._open if origin.series_uid in series} | self._pulled
         studies: dict[str, dict[Origin, _Arrival]] = defaultdict(dict)
         for origin, arrival in self._open.items():
             if origin.study_uid not in busy:
@@ -134,13 +151,20 @@ class Arrivals:
         with self._database.writing() as session:
             # Under the write lock, since retention takes a folder whenever no job of it is unfinished.
             self.spool.prepare(origin.series_uid)
-            job = session.scalar(select(Job).filter_by(**asdict(origin)).where(Job.state.in_(OPEN_STATES)))
+            own = {key: getattr(origin, key) for key in ("study_uid", "series_uid", "sender", "called")}
+            job = session.scalar(select(Job).filter_by(**own).where(Job.state.in_(OPEN_STATES)))
+            is_pulled = origin.study_uid in self._pulled
             if job:
                 job.start_over()
+                job.retrieved &= is_pulled
                 job.move(JobState.RECEIVING, f"More images are arriving from {origin.sender}.")
             else:
-                job = Job(**asdict(origin), received_at=time.time())
-                job.move(JobState.RECEIVING, f"Images are arriving from {origin.sender}.")
+                job = Job(**own, received_at=time.time(), retrieved=is_pulled)
+                how = "being pulled" if is_pulled else "arriving"
+                job.move(JobState.RECEIVING, f"Images are {how} from {origin.sender}.")
                 session.add(job)
                 notices.withdraw(session, origin.series_uid)
+            session.flush()
+            sender = audit.Actor(origin.sender, origin.address)
+            audit.record(session, audit.Act.RECEIVED, sender, job.id, f"for {origin.called}")
         return job.id

@@ -23,6 +23,8 @@ from pulmonode.node.triage import Triage, Triager
 
 CLOCK_TICK_SECONDS = 0.02
 """A file's time comes from a coarser clock than ours."""
+RETRIEVED_PRIORITY = -10_000
+"""Added to the rule's. The sum is below whatever a rule can give to a series that was sent."""
 
 
 @dataclass(frozen=True)
@@ -113,11 +115,8 @@ def _note(session: Session, job: Job, look: Look) -> Route | None:
             JobState.SKIPPED if isinstance(outcome, NothingToAnalyse) else JobState.REFUSED, str(outcome)
         )
         return None
-    job.profile, job.destinations, job.priority = (
-        outcome.profile,
-        list(outcome.destinations),
-        outcome.priority,
-    )
+    job.profile, job.destinations = outcome.profile, list(outcome.destinations)
+    job.priority = outcome.priority + (RETRIEVED_PRIORITY if job.retrieved else 0)
     job.contest, job.rank = triage.contest, triage.rank
     return outcome
 

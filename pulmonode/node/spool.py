@@ -106,6 +106,13 @@ class Spool:
         self.folder(series_uid).mkdir(mode=0o700, exist_ok=True)
         sync(self._root)
 
+    def has_room(self) -> bool:
+        try:
+            _require_room(self._scratch, ROOM_STEP_BYTES)
+        except OSError:
+            return False
+        return os.access(self._root, os.W_OK)
+
     def draft(self, file_header: bytes) -> "closing[Draft]":
         return closing(Draft(self._scratch, file_header))
 

@@ -24,6 +24,7 @@ from pulmonode.node.ranking import Rank, is_axial, kernel_of, rank
 from pulmonode.node.routing import Route, route
 from pulmonode.tables.columns import has_role
 
+LONGEST_NAME = 200
 SAMPLED_HEADERS = 12
 SEARCHED_HEADERS = 64
 """How many are searched for a CT slice among localizers and screen captures."""
@@ -180,6 +181,7 @@ def _facts(header: Dataset) -> dict[str, str]:
     moment = moment_of(text(header, "StudyDate"), text(header, "StudyTime"))
     return {
         "patient_id": text(header, "PatientID"),
+        "patient_name": text(header, "PatientName")[:LONGEST_NAME],
         "accession_number": text(header, "AccessionNumber"),
         "description": text(header, "SeriesDescription"),
         "patient_key": key_of(header),
