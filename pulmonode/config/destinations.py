@@ -120,7 +120,9 @@ class FolderDestination(ObjectOptions):
     """A [folder](delivery.md#a-folder) that exists. The node never creates it."""
     mount: Location | None = None
     """Write only while something is mounted here. Those in /etc/fstab need not be named."""
-    readers: Literal["owner", "group", "everyone"] = "group"
+    readers: Annotated[Literal["owner", "group", "everyone"], BeforeValidator(lambda v: str(v).lower())] = (
+        "group"
+    )
     """Who may read the files: the node's user alone, the folder's group too, or every user."""
 
     @property

@@ -24,7 +24,7 @@ def tls_context(settings: Settings) -> ssl.SSLContext | None:
 
 
 def is_sender(settings: Settings, title: str, address: str) -> bool:
-    return _is_listed(settings, title, address) if settings.senders else _parsed(address).is_loopback
+    return _is_listed(settings, title, address) if settings.senders else parsed(address).is_loopback
 
 
 def answers_for(settings: Settings, title: str, address: str) -> list[str]:
@@ -38,24 +38,24 @@ def answers_for(settings: Settings, title: str, address: str) -> list[str]:
         if isinstance(to, DicomDestination)
         and to.commitment
         and to.committer.ae_title == title
-        and (_is_listed(settings, title, address) or _parsed(address) in _addresses_of(to.committer.host))
+        and (_is_listed(settings, title, address) or parsed(address) in addresses_of(to.committer.host))
     ]
 
 
 def _is_listed(settings: Settings, title: str, address: str) -> bool:
     return any(
-        sender.ae_title == title and (sender.host is None or _parsed(address) in sender.host)
+        sender.ae_title == title and (sender.host is None or parsed(address) in sender.host)
         for sender in settings.senders
     )
 
 
-def _addresses_of(host: str) -> set[Address]:
+def addresses_of(host: str) -> set[Address]:
     try:
-        return {_parsed(str(found[4][0])) for found in socket.getaddrinfo(host, None)}
+        return {parsed(str(found[4][0])) for found in socket.getaddrinfo(host, None)}
     except (OSError, UnicodeError):
         return set()
 
 
-def _parsed(address: str) -> Address:
+def parsed(address: str) -> Address:
     parsed = ipaddress.ip_address(address)
     return getattr(parsed, "ipv4_mapped", None) or parsed

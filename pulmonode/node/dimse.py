@@ -59,7 +59,7 @@ Report = Callable[[bytes], int]
 """Takes the data set of a commitment report, and returns the status."""
 
 
-class _OtherPDU(Interrupted):
+class OtherPDU(Interrupted):
     """Holds a PDU that is pynetdicom's to answer."""
 
 
@@ -79,13 +79,12 @@ class Exchange:
         try:
             while True:
                 self._link.allow(idle_seconds)
-                self._serve_one(store, reports)
-        except _OtherPDU as other:
+                self._context = 0
+                self._serve_one(self._read_command(), store, reports)
+        except OtherPDU as other:
             return other.args[0]
 
-    def _serve_one(self, store: Store, reports: Mapping[int, Report]) -> None:
-        self._context = 0
-        command = self._read_command()
+    def _serve_one(self, command: dict[int, bytes], store: Store, reports: Mapping[int, Report]) -> None:
         kind, has_data = _number(command, COMMAND), _number(command, DATA_SET_TYPE) != NO_DATA_SET
         if kind == C_ECHO and not has_data:
             self._answer(command, Status(protocol.SUCCESS))
@@ -111,7 +110,7 @@ class Exchange:
                 pdu_type, self._left_in_pdu = self._link.read_pdu_header()
                 if pdu_type != protocol.P_DATA:
                     header = PDU_HEADER.pack(pdu_type, self._left_in_pdu)
-                    raise _OtherPDU(header + self._link.read(self._left_in_pdu))
+                    raise OtherPDU(header + self._link.read(self._left_in_pdu))
             length, context, control = _VALUE_HEADER.unpack(self._link.read(_VALUE_HEADER.size))
             self._left_in_pdu -= 4 + length
             if length < 2 or self._left_in_pdu < 0:
@@ -136,8 +135,9 @@ class Exchange:
             group, element, length = _ELEMENT_HEADER.unpack_from(encoded, at)
             at += _ELEMENT_HEADER.size + length
             command[group << 16 | element] = encoded[at - length : at]
+        message = RESPONDS_TO if COMMAND in command and _number(command, COMMAND) & RESPONSE else MESSAGE_ID
         if at != len(encoded) or any(
-            len(command.get(e, b"")) != 2 for e in (COMMAND, MESSAGE_ID, DATA_SET_TYPE)
+            len(command.get(e, b"")) != 2 for e in (COMMAND, message, DATA_SET_TYPE)
         ):
             raise Violation("a command cannot be parsed")
         return command
@@ -153,11 +153,17 @@ class Exchange:
             SOP_INSTANCE: _even(command.get(SOP_INSTANCE, b"")),
             EVENT_TYPE: command.get(EVENT_TYPE, b""),
         }
+        self._send_command(values)
+
+    def _send_command(self, values: dict[int, bytes]) -> None:
         body = b"".join(_element(element, value) for element, value in values.items() if value)
-        rest, pdus = _element(0, struct.pack("<L", len(body))) + body, b""
+        self._send(_element(0, struct.pack("<L", len(body))) + body, IS_COMMAND)
+
+    def _send(self, rest: bytes, kind: int) -> None:
+        pdus = b""
         while rest:
             fragment, rest = rest[: self._fragment_bytes], rest[self._fragment_bytes :]
-            control = IS_COMMAND if rest else IS_COMMAND | IS_LAST
+            control = kind if rest else kind | IS_LAST
             value = _VALUE_HEADER.pack(len(fragment) + 2, self._context, control) + fragment
             pdus += PDU_HEADER.pack(protocol.P_DATA, len(value)) + value
         self._link.send(pdus)

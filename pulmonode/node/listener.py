@@ -11,15 +11,12 @@ from typing import Any
 from pynetdicom.association import Association
 
 from pulmonode.config.settings import Settings
-from pulmonode.dicom_io.identity import CT_SOP_CLASSES
-from pulmonode.dicom_io.limits import MAX_SLICES
 from pulmonode.errors import SettingsError
-from pulmonode.node import admission, audit, negotiation, protocol
+from pulmonode.node import admission, audit, intake, negotiation, protocol
 from pulmonode.node.acceptor import run_association
-from pulmonode.node.arrivals import Arrivals, Origin
+from pulmonode.node.arrivals import Arrivals
 from pulmonode.node.dimse import Exchange, Instance, Status
-from pulmonode.node.inspection import Damaged, OverLimit, inspect
-from pulmonode.node.link import Closed, Interrupted, Link, Violation
+from pulmonode.node.link import Closed, Link, Violation
 from pulmonode.node.server import Server
 from pulmonode.node.transactions import Reports
 
@@ -70,13 +67,15 @@ class _Caller:
         self._reports, self._refusals, self._link, self._held = shared.reports, shared.refusals, link, held
         self._answers_for: list[str] = []
         self._sender = self._called = self._address = ""
+        self._is_guest = True
 
     def admit(self, association: Association) -> None:
         request = association.requestor.primitive
         assert request is not None
         self._sender, self._called = request.calling_ae_title.strip(), request.called_ae_title.strip()
         self._address = association.requestor.address
-        may_store = admission.is_sender(self._settings, self._sender, self._address)
+        self._is_guest = not admission.is_sender(self._settings, self._sender, self._address)
+        may_store = not self._is_guest or self._arrivals.expects(self._sender, self._address)
         if self._reports:
             self._answers_for = admission.answers_for(self._settings, self._sender, self._address)
         if not (may_store or (self._answers_for and negotiation.is_only_for_reports(association))):
@@ -119,37 +118,5 @@ class _Caller:
         return None
 
     def _store(self, instance: Instance) -> Status:
-        status = self._try_to_store(instance)
-        if status.code != protocol.SUCCESS:
-            logger.warning("Refused an instance from %r: %s", self._sender, status.comment)
-        return status
-
-    def _try_to_store(self, instance: Instance) -> Status:
-        spool, max_bytes = self._arrivals.spool, self._settings.listener.max_instance_mib << 20
-        is_ct = instance.sop_class.decode("latin-1") in CT_SOP_CLASSES
-        try:
-            with spool.draft(instance.file_header) as draft:
-                pieces = map(draft.write, instance.pieces)
-                study_uid, series_uid, draft.instance_uid = inspect(
-                    pieces, instance.syntax, is_ct=is_ct, max_bytes=max_bytes
-                )
-                if not (study_uid and series_uid):
-                    return Status(protocol.DOES_NOT_MATCH, "The Study or Series Instance UID is missing")
-                # One image past the limit is kept, so that the series is refused and not taken as whole.
-                if is_ct and spool.holds_more_than(series_uid, MAX_SLICES):
-                    raise OverLimit(f"The series has more than {MAX_SLICES} images")
-                origin = Origin(study_uid, series_uid, self._sender, self._called)
-                self._arrivals.accept(origin, draft, threading.current_thread())
-        except Interrupted:
-            raise
-        except Damaged as cause:
-            return Status(protocol.CANNOT_UNDERSTAND, str(cause))
-        except OverLimit as cause:
-            return Status(protocol.OVER_LIMIT, str(cause))
-        except OSError as error:
-            return Status(protocol.OUT_OF_RESOURCES, f"Not stored: {error.strerror}")
-        except Exception as error:
-            # Whatever the cause, the sender must keep the image and try again.
-            logger.exception("An instance could not be stored")
-            return Status(protocol.OUT_OF_RESOURCES, f"Not stored: {type(error).__name__}")
-        return Status(protocol.SUCCESS)
+        bearer = intake.Bearer(self._sender, self._called, self._address, is_guest=self._is_guest)
+        return intake.take_in(instance, self._settings, self._arrivals, bearer)

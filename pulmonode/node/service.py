@@ -30,6 +30,7 @@ from pulmonode.node.retention import Housekeeping
 from pulmonode.node.room import Room
 from pulmonode.node.spool import Spool
 from pulmonode.node.tables import Delivery, Job, JobState, SendState
+from pulmonode.node.transactions import Reports
 from pulmonode.node.workflows import Handler, Workflows
 from pulmonode.progress import Progress, quiet
 
@@ -74,7 +75,8 @@ def running(
         refusals = Refusals()
         stack.callback(_write_refusals, refusals, database)
         arrivals = Arrivals(settings, database, Spool(data))
-        stack.enter_context(listening(settings, arrivals))
+        reports = Reports(database, settings.delivery)
+        is_listening = stack.enter_context(listening(settings, arrivals, refusals, reports))
         scheduler = BackgroundScheduler(timezone=UTC)
         housekeeping = Housekeeping(settings, database)
         for task in (housekeeping.run, partial(_write_refusals, refusals, database)):
@@ -95,7 +97,9 @@ def running(
 
             health = Health(
                 database,
+                listener=lambda: Condition.of(is_listening()),
                 sweep=lambda: Condition.of(dispatcher.is_well),
+                disk=lambda: Condition.of(arrivals.spool.has_room()),
                 analysis=partial(_condition_of, analyst),
             )
             stack.enter_context(serving(settings, History(data, database), health, refusals))

@@ -295,7 +295,7 @@ def test_mutated_and_truncated_instances_each_get_a_status(start, data):
 def test_the_data_path_works_over_tls(start, tmp_path):
     """A record is larger than the first buffer, so bytes wait inside the socket where `select` sees none."""
     identity = Authority(tmp_path / "ca").issue("node")
-    front, document = start(listener={"tls": identity.as_server}), random.Random(3).randbytes(700_000)
+    front, document = start(tls=identity.as_server), random.Random(3).randbytes(700_000)
     wrap = partial(identity.client_context().wrap_socket, server_hostname="127.0.0.1")
     with Wire(front.port), Wire(front.port, REQUEST, wrap=wrap) as wire:
         wire.send(100 * ECHO)

@@ -73,6 +73,7 @@ def test_images_come_in_over_tls_while_other_handshakes_stall(desk, known, image
             stack.enter_context(socket.create_connection(("127.0.0.1", port))).sendall(start)
         storescu(port, image, options=dcmtk_tls(known.peer if is_strict else None, known.node.ca))
     assert len(desk.spool.files("1.2")) == 1
+    assert trail(desk)[0][:3] == ("received", "SCANNER", "127.0.0.1")
 
 
 def test_a_stalled_handshake_is_closed(desk, known, monkeypatch):
