@@ -16,7 +16,7 @@ from pydicom import dcmread, uid
 from pynetdicom.dsutils import split_dataset
 
 from pulmonode.dicom_io import limits
-from pulmonode.node import listener, server
+from pulmonode.node import intake, server
 from pulmonode.node.sockets import MAX_PDU_BYTES
 from tests.certificates import Authority
 from tests.node.front import (
@@ -146,7 +146,7 @@ def test_a_large_instance_and_a_deflate_bomb_take_little_memory(start):
 
 
 def test_a_series_is_taken_to_one_image_past_the_limit(start, monkeypatch):
-    monkeypatch.setattr(listener, "MAX_SLICES", 3)
+    monkeypatch.setattr(intake, "MAX_SLICES", 3)
     front = start()
     answers = [front.send(image()) for _ in range(6)]
     assert [answer.Status for answer in answers] == [0] * 4 + [0xC001] * 2

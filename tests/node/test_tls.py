@@ -76,6 +76,14 @@ def test_images_come_in_over_tls_while_other_handshakes_stall(desk, known, image
     assert trail(desk)[0][:3] == ("received", "SCANNER", "127.0.0.1")
 
 
+def test_one_machine_of_an_authority_can_be_admitted_by_its_own_certificate(desk, known, image):
+    with listen(desk, known.node.as_server | {"client_ca": str(known.peer.certificate)}) as port:
+        storescu(port, image, options=dcmtk_tls(known.peer, known.node.ca))
+        assert storescu(
+            port, image, options=dcmtk_tls(known.elsewhere, known.node.ca), check=False
+        ).returncode
+
+
 def test_a_stalled_handshake_is_closed(desk, known, monkeypatch):
     monkeypatch.setattr(server, "REQUEST_SECONDS", 0.1)
     with (
