@@ -33,7 +33,7 @@ def retry(session: Session, job: Job, settings: Settings, *, by: Actor) -> None:
     if job.state not in RETRYABLE:
         hint = "`resend` sends its result again." if job.state is JobState.DELIVERED else "It has not ended."
         raise NotPossible(job, f"is {job.state}, not failed, refused or skipped. {hint}")
-    _require_current(session, job)
+    require_current(session, job)
     if job.state is JobState.FAILED and job.result_uid and _is_kept(job, settings):
         _send_what_is_missing(job, settings, by)
         audit.record(session, Act.RETRIED, by, job.id, "the missing objects")
@@ -94,7 +94,7 @@ def resend(session: Session, job: Job, settings: Settings, *, by: Actor, to: str
         raise NotPossible(job, f"is {job.state}, and has nothing to send yet.")
     if not (uid := job.result_uid or job.notice_uid):
         raise NotPossible(job, "has no result to send. `retry` runs it again.")
-    _require_current(session, job)
+    require_current(session, job)
     same = (Job.result_uid if job.result_uid else Job.notice_uid) == uid
     held = select(Job.id).join(Job.deliveries).where(same, Delivery.held, Delivery.state == SendState.PENDING)
     if holder := session.scalar(held.limit(1)):
@@ -164,7 +164,7 @@ def release(session: Session, job: Job, *, by: Actor) -> None:
     """Let go what trial mode holds."""
     if not (held := [each for each in _pending(job) if each.held]):
         raise NotPossible(job, f"is {job.state}, and holds nothing for review.")
-    _require_current(session, job)
+    require_current(session, job)
     _note(job, f"Released by {by.name}.")
     audit.record(session, Act.RELEASED, by, job.id)
     for each in held:
@@ -188,7 +188,7 @@ def _stop_sending(job: Job, reason: str, destinations: Iterable[str] | None = No
             delivery.stop(each, reason)
 
 
-def _require_current(session: Session, job: Job) -> None:
+def require_current(session: Session, job: Job) -> None:
     if job.superseded_by:
         raise NotPossible(job, f"was replaced by job {job.superseded_by}, and is not sent any more.")
     if job.result_uid:

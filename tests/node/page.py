@@ -1,5 +1,6 @@
 """The status page over a desk, and a caller that keeps cookies as a browser does."""
 
+import json
 import re
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,11 +10,13 @@ import requests
 from pulmonode.node.audit import Refusals
 from pulmonode.node.health import Health
 from pulmonode.node.status.server import serving
-from pulmonode.node.status.users import Users
+from pulmonode.node.status.users import Users, _hash
 from tests.node.desk import Desk, open_desk
 from tests.peers import free_port
 
 PASSWORD = "correct horse battery"
+HASHES = {"admin": _hash(PASSWORD, b"salt", (2, 1, 1))}
+"""At the least cost, so that a login takes no time."""
 
 
 class Caller(requests.Session):
@@ -64,12 +67,12 @@ class Page:
 
 
 @contextmanager
-def open_page(folder, *, password=PASSWORD, status=None, **settings):
+def open_page(folder, *, has_admin=True, status=None, **settings):
     with open_desk(
         folder, status={"port": free_port(), "host": "127.0.0.1"} | (status or {}), **settings
     ) as desk:
-        if password:
-            Users(desk.settings.status).set_password("admin", password)
+        if has_admin:
+            desk.settings.status.users.write_text(json.dumps({"format": 1, "users": HASHES}))
         refusals = Refusals()
         with serving(desk.settings, desk.history, Health(desk.database), refusals) as url:
             yield Page(desk, url, refusals)

@@ -9,10 +9,10 @@ import pytest
 
 from pulmonode.config.status import StatusSettings
 from pulmonode.errors import SettingsError
-from pulmonode.node.status import exports, job, lists, logins, server, users
+from pulmonode.node.status import exports, job, lists, logins, server
 from pulmonode.node.status.logins import Logins, TooManyGuesses
 from tests.certificates import Authority
-from tests.node.page import PASSWORD, Caller, listed, open_page
+from tests.node.page import HASHES, PASSWORD, Caller, listed, open_page
 from tests.node.planted import VALID, leaks
 
 GUARDED = [
@@ -21,7 +21,6 @@ GUARDED = [
     for route in module.router.routes
     for method in route.methods
 ]
-HASHES = {"admin": users._hash(PASSWORD, b"salt", (2, 1, 1))}
 
 
 @pytest.fixture
@@ -96,7 +95,7 @@ def test_a_login_leads_on_to_our_own_pages_only(page, then, path):
 
 
 def test_without_a_password_only_health_and_metrics_answer_and_a_new_one_counts_at_once(tmp_path):
-    with open_page(tmp_path, password=None) as page:
+    with open_page(tmp_path, has_admin=False) as page:
         caller = page.stranger()
         codes = [caller.get(path).status_code for path in ("/", "/login", "/health", "/metrics")]
         assert (codes, caller.log_in(password="").status_code) == ([503, 503, 200, 200], 503)
@@ -110,7 +109,7 @@ def test_without_a_password_only_health_and_metrics_answer_and_a_new_one_counts_
 
 def test_the_admins_password_can_be_a_secret(tmp_path, monkeypatch):
     monkeypatch.setenv("PAGE_PASSWORD", "short")
-    with open_page(tmp_path, password=None, status={"password": {"env": "PAGE_PASSWORD"}}) as page:
+    with open_page(tmp_path, has_admin=False, status={"password": {"env": "PAGE_PASSWORD"}}) as page:
         assert page.stranger().log_in(password="short").status_code == 503
         monkeypatch.setenv("PAGE_PASSWORD", PASSWORD)
         assert page.admin().get("/").status_code == 200
@@ -192,10 +191,10 @@ def test_only_the_proxy_is_believed_about_the_callers_address(tmp_path, proxy, a
 def test_two_nodes_without_a_port_do_not_clash_and_a_port_that_is_given_must_be_free(tmp_path, monkeypatch):
     for name in "abc":
         (tmp_path / name).mkdir()
-    with open_page(tmp_path / "a", password=None) as first:
+    with open_page(tmp_path / "a", has_admin=False) as first:
         port = first.desk.settings.status.port
         monkeypatch.setattr(server, "USUAL_PORT", port)
-        with open_page(tmp_path / "b", password=None, status={"port": None}) as second:
+        with open_page(tmp_path / "b", has_admin=False, status={"port": None}) as second:
             assert (second.url != first.url, Caller(second.url).get("/health").status_code) == (True, 200)
         with (
             pytest.raises(SettingsError, match="cannot listen"),

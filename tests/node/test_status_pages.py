@@ -111,6 +111,16 @@ def test_trial_mode_is_reviewed_on_the_page_and_each_step_is_audited(tmp_path):
         assert re.findall(r'href="/jobs/(\d+)"', ida.get("/audit?act=viewed&who=ida&job=2").text) == ["2"]
 
 
+def test_a_result_that_no_longer_stands_says_so_and_cannot_be_sent(page):
+    page.desk.delivered(superseded_by=2)
+    page.desk.delivered("1.1")
+    page.desk.add("refused", "1.1")
+    admin = page.admin()
+    replaced, doubted = (admin.get(f"/jobs/{number}").text for number in (1, 2))
+    assert ("has replaced it" in replaced, "Job 2 is in doubt" in doubted) == (True, True)
+    assert "/resend" not in replaced + doubted
+
+
 def test_in_the_job_list_text_stays_text_for_a_spreadsheet(page):
     page.desk.add("failed", patient="=1+1", patient_name='@SUM(A1)^"Å"', description="a;-2\nb")
     page.desk.add("queued")

@@ -16,8 +16,7 @@ router = APIRouter()
 
 
 def login_form(site: Site, status_code: int, *, then: str = "/", problem: str = "") -> Response:
-    node = site.settings.listener.ae_title
-    response = site.render("login", status_code, node=node, then=_own_page(then), problem=problem)
+    response = site.render("login", status_code, then=_own_page(then), problem=problem)
     if status_code == 401:
         # RFC 9110 15.5.2 asks for a scheme. With one that it does not know, a browser shows the page.
         response.headers["WWW-Authenticate"] = "Form"

@@ -31,6 +31,15 @@ def _get(session: Session, job_id: int) -> Job:
     raise HTTPException(404, f"There is no job {job_id}. It may have expired, or been purged.")
 
 
+def _doubt(session: Session, job: Job) -> str:
+    """Why its numbers must not be relied on, if so."""
+    try:
+        actions.require_current(session, job)
+    except actions.NotPossible as why:
+        return str(why)
+    return ""
+
+
 def _pictures(visit: Visit, job: Job) -> list[FilePath]:
     folder = visit.site.history.data.results / str(job.result_uid or job.notice_uid)
     paths = [folder / made["file"] for made in job.objects if made["kind"] in ("pictures", "not_analysed")]
@@ -47,16 +56,16 @@ def show(visit: LoggedIn, job_id: Number) -> Response:
             _pictures(visit, job),
             actions.is_cancellable(job),
         )
+        doubt = _doubt(session, job)
     visit.record(Act.VIEWED, job_id)
     objects: dict[str, Counter] = defaultdict(Counter)
     for sent in details["objects"]:
         objects[sent["destination"]][sent["kind"], sent["state"], sent["reason"]] += 1
-    stands = not job.superseded_by
     has_objects = bool(job.result_uid or job.notice_uid) and not (job.results_expired or details["held"])
     offers = {
-        "release": stands and details["held"],
-        "retry": stands and job.state in actions.RETRYABLE,
-        "resend": stands and has_objects and job.state in (*FINAL_STATES, JobState.DELIVERING),
+        "release": not doubt and details["held"],
+        "retry": not doubt and job.state in actions.RETRYABLE,
+        "resend": not doubt and has_objects and job.state in (*FINAL_STATES, JobState.DELIVERING),
         "cancel": can_cancel,
     }
     is_lively = (
@@ -66,6 +75,7 @@ def show(visit: LoggedIn, job_id: Number) -> Response:
         "job",
         reload_seconds=RELOAD_SECONDS if is_lively else None,
         job=details,
+        doubt=doubt,
         pictures=len(pictures),
         report=read_report(history.data.results / job.result_uid) if job.result_uid else None,
         objects=objects,

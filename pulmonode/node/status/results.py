@@ -13,9 +13,10 @@ from pulmonode.dicom_io.concepts import REGIONS, concept_code, is_radiomics, reg
 from pulmonode.dicom_io.errors import hushed
 from pulmonode.dicom_io.succession import FINDINGS_FILE
 from pulmonode.dicom_io.words import amount
-from pulmonode.findings import CHANGE, SCORES, Lobe, Lung, Measurement, region_name
+from pulmonode.findings import CHANGE, SCORES, Lobe, Lung, Measurement, Opacity, region_name
 
 _ANATOMY = [name for name in REGIONS if name in ("lungs", *map(region_name, (*Lung, *Lobe)))]
+_OPACITIES = ["opacities", *map(region_name, Opacity)]
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Table:
     title: str
     columns: list[str]
     is_open: bool
-    rows: dict[str, list[Cell]] = field(default_factory=dict)
+    rows: list[tuple[str, list[Cell]]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     def cell(self, measurement: Measurement | None) -> Cell:
@@ -67,7 +68,8 @@ def read_report(folder: Path) -> Report | None:
         _table(title, groups[place, title], is_open=place < 2)
         for place, title in sorted(groups, key=lambda key: key[0])
     ]
-    return Report(document["warnings"], document["provenance"], tables)
+    partial = ["The numbers describe only the scanned part of the lungs."] if document["partial"] else []
+    return Report(partial + document["warnings"], document["provenance"], tables)
 
 
 def _table_of(measurement: Measurement, of_parts: set[str]) -> tuple[int, str]:
@@ -77,9 +79,13 @@ def _table_of(measurement: Measurement, of_parts: set[str]) -> tuple[int, str]:
         return 3, "Radiomics"
     if region in _ANATOMY and measurement.concept in of_parts:
         return 0, "Lungs and lobes"
+    if region in _OPACITIES and measurement.concept in of_parts:
+        return 0, "Opacities"
     if region.startswith("lesion_"):
         return 2, "Lesions"
-    return 1 if region in (SCORES, CHANGE) else 2, region_of(region).name
+    if region in (SCORES, CHANGE):
+        return 1, region_of(region).name
+    return 2, region_of(region).name + (", in detail" if region in (*_ANATOMY, *_OPACITIES) else "")
 
 
 def _table(title: str, measurements: list[Measurement], *, is_open: bool) -> Table:
@@ -89,14 +95,16 @@ def _table(title: str, measurements: list[Measurement], *, is_open: bool) -> Tab
     regions = {key: region_of(key).name for key in (*REGIONS, *present) if key in present}
     if title == "Lesions":
         table = Table(title, list(concepts.values()), is_open)
-        table.rows = {
-            name: [table.cell(values.get((c, key))) for c in concepts] for key, name in regions.items()
-        }
+        table.rows = [
+            (name, [table.cell(values.get((c, key))) for c in concepts]) for key, name in regions.items()
+        ]
     else:
-        table = Table(title, [] if list(regions.values()) == [title] else list(regions.values()), is_open)
-        table.rows = {
-            name: [table.cell(values.get((key, r))) for r in regions] for key, name in concepts.items()
-        }
+        table = Table(
+            title, list(regions.values()) if len(regions) > 1 or title == "Radiomics" else [], is_open
+        )
+        table.rows = [
+            (name, [table.cell(values.get((key, r))) for r in regions]) for key, name in concepts.items()
+        ]
     return table
 
 

@@ -68,7 +68,11 @@ def serving(settings: Settings, history: History, health: Health, refusals: Refu
         thread = threading.Thread(target=server.run, args=([listener],), name="status", daemon=True)
         thread.start()
         try:
-            _announce(site, url)
+            logger.info(
+                "Serving %s at %s",
+                "the status page, /health and /metrics" if site.read_users() else "/health and /metrics",
+                url,
+            )
             yield url
         finally:
             server.should_exit = True
@@ -90,14 +94,3 @@ def _listen(status: StatusSettings) -> socket.socket:
     # Connections inherit it. Without it, an answer's body waits for the acknowledgement of its headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
-
-
-def _announce(site: Site, url: str) -> None:
-    logger.info("Serving /health and /metrics at %s", url)
-    try:
-        if site.users.hashes():
-            logger.info("The status page is at %s", url)
-        else:
-            logger.info("The status page is off until `pulmonode password` makes a password")
-    except SettingsError as why:
-        logger.warning("The status page is off. %s", why)

@@ -2,6 +2,7 @@
 
 import hmac
 import ipaddress
+import logging
 import socket
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -23,6 +24,8 @@ from pulmonode.node.status.logins import Login, Logins
 from pulmonode.node.status.users import Users
 from pulmonode.node.status.wording import FILTERS
 from pulmonode.version import VERSION
+
+logger = logging.getLogger(__name__)
 
 MAX_FORM_BYTES = 8192
 TEMPLATES = Path(__file__).with_name("templates")
@@ -63,6 +66,7 @@ class Site:
     def __init__(self, settings: Settings, history: History, refusals: Refusals) -> None:
         self.settings, self.history, self.refusals = settings, history, refusals
         self.users, self.logins = Users(settings.status), Logins(settings.status.idle_minutes * 60)
+        self._told = ""
         self._templates = jinja2.Environment(
             loader=jinja2.FileSystemLoader(TEMPLATES),
             autoescape=True,
@@ -78,12 +82,21 @@ class Site:
         return HTMLResponse(self._templates.get_template(f"{template}.html").render(values), status_code)
 
     def hashes(self) -> dict[str, str]:
-        try:
-            if found := self.users.hashes():
-                return found
-        except SettingsError:
-            pass
+        if found := self.read_users():
+            return found
         raise HTTPException(503, OFF)
+
+    def read_users(self) -> dict[str, str]:
+        """Why there are none is logged once."""
+        try:
+            found, why = self.users.hashes(), "It has no user. `pulmonode password` makes one."
+            level = logging.INFO
+        except SettingsError as error:
+            found, why, level = {}, str(error), logging.WARNING
+        if not found and why != self._told:
+            logger.log(level, "The status page is off. %s", why)
+        self._told = "" if found else why
+        return found
 
     def address_of(self, request: Request) -> str:
         """Behind proxies, the last address that one of them added and that is none of theirs."""

@@ -22,9 +22,12 @@ def duration(seconds: float) -> str:
 
 
 def person(name: str) -> str:
-    """ "Family^Given^Middle=..." (PS3.5 6.2.1) as "Family, Given Middle"."""
-    family, _, rest = next(filter(None, name.split("=")), "").partition("^")
-    return ", ".join(filter(None, (family.strip(), " ".join(rest.replace("^", " ").split()))))
+    """Family^Given^Middle as "Family, Given Middle", in each of its scripts (PS3.5 6.2.1)."""
+    groups = (
+        " ".join(group.strip("^ ").replace("^", ", ", 1).replace("^", " ").split())
+        for group in name.split("=")
+    )
+    return "=".join(filter(None, groups))
 
 
 def sentence(text: str) -> Markup:
@@ -33,7 +36,7 @@ def sentence(text: str) -> Markup:
 
 
 def label(key: str) -> str:
-    return key.replace("_", " ")
+    return " ".join(word.upper() if word in ("seg", "sr", "pdf") else word for word in key.split("_"))
 
 
 FILTERS: dict[str, Callable] = {each.__name__: each for each in (when, duration, person, sentence, label)}
