@@ -88,7 +88,7 @@ class Arrivals:
         with self._lock:
             for origin, arrival in self._open.items():
                 if origin.study_uid in self._pulled - study_uids:
-                    arrival.broken_off = False
+                    arrival.broken_off, arrival.associations = False, set()
             self._pulled = study_uids
 
     def close_quiet(self) -> bool:

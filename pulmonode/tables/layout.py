@@ -6,7 +6,7 @@ import re
 import unicodedata
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import islice
@@ -23,6 +23,8 @@ SEPARATORS = "\t;,|"
 
 Row = tuple[int, list[str]]
 """The number that an editor or spreadsheet shows for the row, and its cells."""
+FromHeader = Callable[[list[Row]], list[Row]]
+"""Drops the rows above the header."""
 
 _ID_NAME = re.compile(
     r"(patient(en)?|pat|pt|subject|subj|participant|case|record)(id|identifier|no|nr|num|number|nummer|code)?"
@@ -48,16 +50,17 @@ def names_patients(name: str) -> bool:
     return bool(_ID_NAME.fullmatch(name_key(name)))
 
 
-def read_sheets(path: Path) -> list[Sheet]:
+def read_sheets(path: Path, from_header: FromHeader | None = None) -> list[Sheet]:
     """The sheets that hold anything. The kind of file is known by its content."""
+    from_header = from_header or _from_header
     if not path.is_file():
         raise SettingsError(f"There is no file {path}.")
     _require_within_limit(path, path.stat().st_size)
     content = path.read_bytes()
     if content.startswith((b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        sheets = _typed_sheets(path, content)
+        sheets = _typed_sheets(path, content, from_header)
     else:
-        sheets = [_text_sheet(path, content)]
+        sheets = [_text_sheet(path, content, from_header)]
     return [sheet for sheet in sheets if sheet.rows]
 
 
@@ -66,13 +69,13 @@ def _require_within_limit(path: Path, size: int) -> None:
         raise UnfitInput(f"{path} is over the limit of {MAX_BYTES // 10**6} MB for a table.")
 
 
-def _text_sheet(path: Path, content: bytes) -> Sheet:
+def _text_sheet(path: Path, content: bytes, from_header: FromHeader) -> Sheet:
     # A letter in another encoding matters only in a cell that is read, and is refused there.
     text = content.decode("utf-8-sig", errors="replace")
     if text.count("\0", 0, 1000) > 0.25 * len(text[:1000]):
         raise UnfitInput(f"{path} is not UTF-8 text. {SAVE_AS_UTF8}.")
     separator = max(SEPARATORS, key=lambda each: _agreement(path, text, each))
-    rows = _from_header(list(_split(path, text, separator, strict=True)))
+    rows = from_header(list(_split(path, text, separator, strict=True)))
     width = len(rows[0][1]) if rows else 0
     ragged = len({len(cells) for _, cells in rows[1:]}) > 1
     for line, cells in rows:
@@ -128,7 +131,7 @@ def _from_header(rows: list[Row]) -> list[Row]:
     return rows[max(range(min(len(rows), HEADER_WITHIN)), key=merit, default=0) :]
 
 
-def _typed_sheets(path: Path, content: bytes) -> list[Sheet]:
+def _typed_sheets(path: Path, content: bytes, from_header: FromHeader) -> list[Sheet]:
     import pandas as pd
 
     def text(value: object) -> str:
@@ -158,5 +161,5 @@ def _typed_sheets(path: Path, content: bytes) -> list[Sheet]:
     sheets = []
     for name, grid in grids.items():
         rows = [(line, cells) for line, row in enumerate(grid, 1) if any(cells := list(map(text, row)))]
-        sheets.append(Sheet(name, _from_header(rows) if name else rows))
+        sheets.append(Sheet(name, from_header(rows) if name else rows))
     return sheets

@@ -1,0 +1,1 @@
+"""Finding studies in an archive, and pulling them."""
