@@ -156,6 +156,7 @@ def purge(
     from pulmonode.config.settings import load_settings
     from pulmonode.node.history import History
     from pulmonode.node.purge import purge as remove
+    from pulmonode.node.retrieval import ledger
     from pulmonode.node.traces import Patient, Tracer
 
     if not patient_id.strip():
@@ -164,8 +165,9 @@ def purge(
     history = History.of(settings)
     with history.database.reading() as session:
         traces = Tracer(history.data, patient).find(session)
+        is_asked_for = ledger.knows(session, patient.id)
     traces.require_one_patient()
-    if not (traces.jobs or traces.strays or any(history.data.purges.glob("*.json"))):
+    if not (traces.jobs or traces.strays or is_asked_for or any(history.data.purges.glob("*.json"))):
         raise SettingsError("There is no such patient on this node. Nothing was removed.")
     columns = ("id", "state", "sender", "issuer", "studied_at", "accession_number", "description")
     print_table([("job", *columns[1:]), *([getattr(job, name) for name in columns] for job in traces.jobs)])

@@ -23,6 +23,7 @@ from pulmonode.node.audit import Act, Actor
 from pulmonode.node.data_folder import DataFolder
 from pulmonode.node.database import BUSY_SECONDS, Database
 from pulmonode.node.removal import batches, drop_unnamed_results, erase, forget, removing
+from pulmonode.node.retrieval import ledger
 from pulmonode.node.spool import Spool
 from pulmonode.node.tables import Job, JobState
 from pulmonode.node.traces import Patient, Tracer, Traces, jobs_by_series
@@ -67,6 +68,7 @@ def _ask(data: DataFolder, patient: Patient, by: Actor) -> Path:
 
 @dataclass
 class _Progress:
+    patient: Patient
     tracer: Tracer
     by: Actor
     arriving: list[int] = field(default_factory=list)
@@ -85,8 +87,9 @@ class Purger:
         for request in sorted(self._data.purges.glob("*.json")):
             if request not in self._progress:
                 asked = json.loads(request.read_bytes())
+                patient = Patient(**asked["patient"])
                 self._progress[request] = _Progress(
-                    Tracer(self._data, Patient(**asked["patient"])), Actor(**asked["by"])
+                    patient, Tracer(self._data, patient), Actor(**asked["by"])
                 )
             progress = self._progress[request]
             if not self._must_wait(progress) and self._remove(progress) and not self._must_wait(progress):
@@ -115,8 +118,14 @@ class Purger:
             jobs = [job for of_series in jobs_by_series(session, series) for job in of_series]
             progress.attempts.update(job.workflow_id for job in jobs if job.id in own and job.workflow_id)
             progress.arriving = [j.id for j in jobs if j.state is JobState.RECEIVING and self._is_listening]
+            is_quiet = ledger.forget_patient(
+                session,
+                progress.patient.id,
+                [job for job in jobs if job.id in own],
+                is_listening=self._is_listening,
+            )
             # Reading the headers took time, in which a series may have come again, perhaps corrected.
-            if progress.arriving or any(_has_grown(job, traces) for job in jobs):
+            if progress.arriving or not is_quiet or any(_has_grown(job, traces) for job in jobs):
                 for job in jobs:
                     if job.id in own and actions.is_cancellable(job) and not _has_grown(job, traces):
                         actions.cancel(session, job, by=progress.by)
