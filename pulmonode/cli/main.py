@@ -17,6 +17,7 @@ from pulmonode.cli.init import init
 from pulmonode.cli.jobs import jobs
 from pulmonode.cli.password import password
 from pulmonode.cli.predict import predict
+from pulmonode.cli.retrieve import retrieve
 from pulmonode.cli.segment import segment
 from pulmonode.cli.serve import serve
 from pulmonode.cli.train import train
@@ -45,6 +46,7 @@ for command in (
     entropy,
     evaluate,
     export,
+    retrieve,
     predict,
     fetch_weights,
 ):
