@@ -15,3 +15,7 @@ class AnalysisSettings(Values):
     kills: int = Field(default=10, ge=1)
     """How often one job's analysis may be killed from outside, alone or with the node, before the job fails.
     It ends a series that always brings the machine down."""
+    only_workers: bool = False
+    """Leave all analysis to [workers](scale.md). Otherwise `serve` analyses too."""
+    lease_seconds: float = Field(default=30, ge=1, le=3600)
+    """How long a worker may be silent before its job is given to another."""
