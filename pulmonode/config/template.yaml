@@ -32,6 +32,9 @@ destinations:
 # Received images, results and the job table. It holds patient data; keep it on a local disk.
 data_dir: ./data
 
+# For `pulmonode worker` on other machines. Without it, the job table is SQLite in data_dir.
+# database: {host: db.example.org, password: {env: PULMONODE_DATABASE_PASSWORD}}
+
 # What is measured when no rule says otherwise: a shipped profile, or the path of your own.
 profile: default
 
