@@ -18,7 +18,7 @@ def check(
     sender: Annotated[str, typer.Option(help="The AE title that would send FOLDER.")] = "",
     called: Annotated[str, typer.Option(help="The AE title that it would call; ours if left out.")] = "",
 ) -> None:
-    """Validate the settings, and try each secret, certificate and destination."""
+    """Validate the settings, and try each secret, certificate and destination, and the source."""
     from pulmonode.config.settings import load_settings
 
     settings = load_settings(config)
@@ -31,12 +31,31 @@ def check(
     for line in scores:
         typer.echo(printable(line))
     unusable, unready = _try_each(settings)
+    can_retrieve = _try_source(settings)
     if folder:
         _explain_routing(folder, settings, sender, called or settings.listener.ae_title)
     if unusable:
         raise SettingsError(f"A secret or certificate cannot be used for: {', '.join(unusable)}.")
     if unready:
         raise TryLater(f"The settings are valid, but these destinations are not ready: {', '.join(unready)}.")
+    if not can_retrieve:
+        raise TryLater("The settings are valid, but the source for retrieval is not ready.")
+
+
+def _try_source(settings: "Settings") -> bool:
+    """A PACS that will not be queried is no fault unless the settings speak of retrieval."""
+    from pulmonode.dicom_io.errors import hushed
+    from pulmonode.node.retrieval.trial import try_source
+
+    with hushed():
+        if not (tried := try_source(settings)):
+            return True
+    is_required = "retrieval" in settings.model_fields_set
+    address, lines = tried
+    typer.echo(f"\nretrieval{'' if is_required else ', if you want it'}: {address}")
+    failure = "FAILED" if is_required else "no"
+    print_table((("ok" if passed else failure, text) for passed, text in lines), indent="  ")
+    return not is_required or all(passed for passed, _ in lines)
 
 
 def _try_each(settings: "Settings") -> tuple[list[str], list[str]]:

@@ -62,9 +62,9 @@ def retrieve(
     settings = load_settings(config)
     entries: list[Entry] = []
     if asks:
-        source = settings.retrieval.peer(settings.destinations)
+        # It raises if there is no source.
+        settings.retrieval.peer(settings.destinations)
         entries = _entries(_days(first, last, day), accession or [], listed, column, by)
-        typer.echo(f"The source is {source.address}.")
     if dry_run:
         show.dry_run(settings, entries)
         return

@@ -40,6 +40,7 @@ def questions_of(entries: Sequence[Entry]) -> list[tuple[str, Query]]:
 def dry_run(settings: Settings, entries: Sequence[Entry]) -> None:
     from pulmonode.node.retrieval import trial
 
+    typer.echo(f"Asking {settings.retrieval.peer(settings.destinations).address}.")
     questions, found = questions_of(entries), []
     with ExitStack() as stack, hushed(), progress_bars() as bar:
         database = None
@@ -126,6 +127,8 @@ def _wait(history: History, number: int) -> str:
                 gone_at = time.monotonic()
             elif time.monotonic() - gone_at > RESTART_SECONDS:
                 return _NOT_RUNNING
+            if now.obstacle == report.NO_SOURCE:
+                return now.obstacle
             if now.setbacks >= MOST_SETBACKS and not now.has_pulled:
                 return f"{now.obstacle} The node goes on trying."
             if now.obstacle not in told:

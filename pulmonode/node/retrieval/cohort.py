@@ -55,8 +55,8 @@ def read_list(
         raise SettingsError(f"{path} has no column {column!r}.")
     header, *rows = _with_header(path, sheets[0], by) if is_bare else sheets[0].rows
     # A table drops a first row that looks like units, so it is given one.
-    table = Table(path, Sheet("", [header, (0, []), *rows]), private=True)
-    if not rows or not len(table):
+    table = Table(path, Sheet("", [header, (0, []), *rows] if rows else [header]), private=True)
+    if not len(table):
         raise UnfitInput(f"{path} holds no rows below its header.")
     kind, key = _key_of(table, by, column)
     patient = None if column or kind == "patient" else _column(table, "patient")

@@ -116,17 +116,17 @@ class Fetcher:
             with suppress(RuntimeError):
                 for status, _ in association.send_c_move(request, self._called, MOVE, priority=LOW):
                     if "Status" in status and status.Status not in PENDING:
-                        completed, warned, failed, remaining = (
+                        completed, warned, failed = (
                             status.get(f"NumberOf{kind}Suboperations") or 0
-                            for kind in ("Completed", "Warning", "Failed", "Remaining")
+                            for kind in ("Completed", "Warning", "Failed")
                         )
-                        return Outcome(status.Status, completed + warned, failed + remaining)
+                        return Outcome(status.Status, completed + warned, failed)
             raise Refused(f"broke off the C-MOVE. {self._source.ask_admin('C-MOVE')}")
 
     def _judge(
         self, outcome: Outcome, invitation: Invitation, series_uid: str | None, expected: int, is_retry: bool
     ) -> None:
-        came, due = invitation.count(series_uid), max(expected, outcome.completed + outcome.missing)
+        came, due = invitation.count(series_uid), max(expected, outcome.completed + outcome.failed)
         ended = outcome.status in (protocol.SUCCESS, WITH_WARNINGS)
         # Attempts add up. A file's name starts with a hash of its instance's UID.
         files = self._arrivals.spool.files(series_uid) if series_uid else []
@@ -134,7 +134,7 @@ class Fetcher:
         if came and held >= due and (ended or expected):
             return
         # An archive's counts can include copies, so one that twice says that it sent all is believed.
-        if came and ended and not outcome.missing and (is_retry or came >= (expected or due)):
+        if came and ended and not outcome.failed and (is_retry or came >= (expected or due)):
             return
         # A whole study holds classes that a C-GET of ours does not take.
         if came and ended and is_retry and not series_uid:

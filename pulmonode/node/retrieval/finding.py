@@ -50,8 +50,13 @@ class Finder:
         self._association: Association | None = None
         self._most = 0
         """The longest answer so far. An archive may cap without a word, but not below that."""
-        self._is_capped = False
+        self._cap = -1
+        """The length of an answer that proved to be short."""
         self._budget = itertools.count()
+
+    @property
+    def _is_capped(self) -> bool:
+        return self._cap == self._most
 
     @contextmanager
     def connected(self) -> Iterator[None]:
@@ -78,10 +83,12 @@ class Finder:
         """How many instances each has, or 0 if that is unknown. None if the source will not list them all."""
         keys = {"SeriesInstanceUID": "", "Modality": "", "NumberOfSeriesRelatedInstances": None}
         answers = self._ask(identifier("SERIES", StudyInstanceUID=study.uid, **keys))
+        if answers.is_cut or self._fills_cap(answers):
+            answers = self._ask(identifier("SERIES", StudyInstanceUID=study.uid, **keys | {"Modality": "CT"}))
         if answers.is_cut and not answers.datasets and answers.status >> 8 == 0xA7:
             raise Refused(f"would not list the series (status {answers.status:04X})")
         own = [each for each in answers.datasets if text(each, "StudyInstanceUID") in ("", study.uid)]
-        if answers.is_cut or not own or (self._is_capped and len(own) >= self._most):
+        if answers.is_cut or not own or self._fills_cap(answers):
             return None
         series = {
             text(each, "SeriesInstanceUID"): count_in(each, "NumberOfSeriesRelatedInstances")
@@ -92,11 +99,18 @@ class Finder:
             return None
         return {uid: size or (self._count(study, uid) if count else 0) for uid, size in series.items()}
 
+    def _fills_cap(self, answers: _Answers) -> bool:
+        return self._is_capped and len(answers.datasets) == self._cap
+
     def _count(self, study: Study, series_uid: str) -> int:
         keys = {"StudyInstanceUID": study.uid, "SeriesInstanceUID": series_uid, "SOPInstanceUID": ""}
         answers = self._ask(identifier("IMAGE", **keys))
         own = [each for each in answers.datasets if text(each, "SeriesInstanceUID") in ("", series_uid)]
-        return 0 if answers.is_cut else len({text(each, "SOPInstanceUID") for each in own})
+        return (
+            0
+            if answers.is_cut or self._fills_cap(answers)
+            else len({text(each, "SOPInstanceUID") for each in own})
+        )
 
     def _named(self, query: Query) -> Found:
         studies, answers = self._ask_studies(query, "")
@@ -126,7 +140,8 @@ class Finder:
             return Found(studies, "The source caps its answers, so there may be more." if is_short else "")
         parts = [self._all(half, modality) for half in halves]
         more = {uid: study for part in parts for uid, study in part.studies.items()}
-        self._is_capped |= size == self._most and not more.keys() <= studies.keys()
+        if size == self._most and not more.keys() <= studies.keys():
+            self._cap = size
         return Found(studies | more, max(part.doubt for part in parts))
 
     def _ask_studies(self, query: Query, modality: str) -> tuple[dict[str, Study], _Answers]:

@@ -18,7 +18,7 @@ from pulmonode.node.retrieval.source import Refused, Source
 
 GET = uid.UID("1.2.840.10008.5.1.4.1.2.2.3")
 C_GET, PRIORITY, LOW = 0x0010, 0x0700, 2
-REMAINING, COMPLETED, FAILED, WARNED = 0x1020, 0x1021, 0x1022, 0x1023
+COMPLETED, FAILED, WARNED = 0x1021, 0x1022, 0x1023
 PICTURE_CLASSES = (*CT_SOP_CLASSES, uid.SecondaryCaptureImageStorage)
 OTHER_CLASSES = (uid.RawDataStorage, uid.XRayRadiationDoseSRStorage, uid.EnhancedSRStorage)
 """Scanners put these, and dose screens, into series of the modality CT."""
@@ -30,7 +30,7 @@ class Outcome:
 
     status: int
     completed: int = 0
-    missing: int = 0
+    failed: int = 0
 
 
 class NotOffered(Refused):
@@ -110,7 +110,7 @@ class _Exchange(dimse.Exchange):
                 for _ in self._pieces(0):
                     pass
             if (status := numbers.get(dimse.STATUS, 0xC000)) not in PENDING:
-                completed, warned, failed, remaining = (
-                    numbers.get(element, 0) for element in (COMPLETED, WARNED, FAILED, REMAINING)
+                completed, warned, failed = (
+                    numbers.get(element, 0) for element in (COMPLETED, WARNED, FAILED)
                 )
-                return Outcome(status, completed + warned, failed + remaining)
+                return Outcome(status, completed + warned, failed)

@@ -11,6 +11,8 @@ from pulmonode.node.tables import Job, JobState, Pull, PullState
 
 WHOLE_STUDY = ""
 """In place of a series' UID, where the source does not list the series."""
+ALL_LISTED = "all listed"
+"""A key among a pull's series: none was lacking at its end."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ def make_plan(study: Study, series: dict[str, int] | None, pull: Pull | None, jo
     pulled = pull.series if pull else {}
     if series == {} or (series is None and not study.may_have_ct):
         return Plan(otherwise=PullState.NO_CT)
-    if digest(WHOLE_STUDY) in pulled or (series is None and pulled):
+    if digest(WHOLE_STUDY) in pulled or (series is None and ALL_LISTED in pulled):
         return Plan(otherwise=PullState.PULLED)
 
     def had(uid: str) -> int:

@@ -21,6 +21,7 @@ from pulmonode.node.retrieval.fetching import Fetcher
 from pulmonode.node.retrieval.finding import PAUSE_SECONDS, Finder
 from pulmonode.node.retrieval.pulling import Attempt, Withdrawn
 from pulmonode.node.retrieval.query import Query
+from pulmonode.node.retrieval.report import NO_SOURCE
 from pulmonode.node.retrieval.source import Refused, Source, sentence
 from pulmonode.node.tables import Job, JobState, Match, Pull, PullState, Retrieval, Search
 
@@ -38,15 +39,17 @@ def retrieving(
     """To be entered before any study is closed, since one may be half pulled."""
     try:
         puller = Puller(settings, database, arrivals)
-    except SettingsError as cause:
+    except SettingsError:
         with database.writing() as session:
             ledger.end_purged(session)
             session.execute(update(Pull).filter_by(state=PullState.PULLING).values(state=PullState.WAITING))
-            session.execute(update(Retrieval).values(obstacle=str(cause)))
+        scheduler.add_job(_tell, "interval", (database, NO_SOURCE, False), seconds=2, misfire_grace_time=None)
         puller = None
     if not puller:
         yield
         return
+    with database.writing() as session:
+        session.execute(update(Retrieval).values(obstacle="", setbacks=0))
     if timing := settings.retrieval.schedule:
 
         def renew() -> None:
@@ -65,6 +68,17 @@ def retrieving(
         while thread.is_alive():
             puller.stop()
             thread.join(0.1)
+
+
+def _tell(database: Database, obstacle: str, is_setback: bool) -> None:
+    """The commands that follow a request."""
+    outdated = or_(Retrieval.obstacle != obstacle, Retrieval.setbacks > 0)
+    with database.reading() as session:
+        if not is_setback and not session.scalar(select(Retrieval.id).where(outdated).limit(1)):
+            return
+    with database.writing() as session:
+        setbacks = Retrieval.setbacks + 1 if is_setback else 0
+        session.execute(update(Retrieval).values(obstacle=obstacle, setbacks=setbacks))
 
 
 class Puller:
@@ -121,30 +135,23 @@ class Puller:
             if not self._stop.is_set():
                 self._setbacks += 1
                 self._next_call = time.monotonic() + self._backoff(self._setbacks)
-                self._tell(sentence(cause), is_setback=True)
+                self._report(sentence(cause), is_setback=True)
             return False
         if search or pull:
             self._setbacks = 0
         if not self._setbacks or self._pressure:
-            self._tell(self._pressure, is_setback=False)
+            self._report(self._pressure, is_setback=False)
         return bool(search or pull)
 
     def _backoff(self, failures: int) -> float:
         retry = self._settings.delivery
         return min(retry.first_retry_seconds * 2 ** min(failures - 1, 30), retry.longest_retry_seconds)
 
-    def _tell(self, obstacle: str, *, is_setback: bool) -> None:
-        """The log, and the commands that follow a request."""
+    def _report(self, obstacle: str, *, is_setback: bool) -> None:
         if obstacle != self._obstacle and (is_setback or "room" in obstacle):
             logger.warning("Retrieval waits. %s", obstacle)
         self._obstacle = obstacle
-        outdated = or_(Retrieval.obstacle != obstacle, Retrieval.setbacks > 0)
-        with self._database.reading() as session:
-            if not is_setback and not session.scalar(select(Retrieval.id).where(outdated).limit(1)):
-                return
-        with self._database.writing() as session:
-            setbacks = Retrieval.setbacks + 1 if is_setback else 0
-            session.execute(update(Retrieval).values(obstacle=obstacle, setbacks=setbacks))
+        _tell(self._database, obstacle, is_setback)
 
     def _next_search(self, session: Session) -> Search | None:
         due = select(Search).join(Retrieval).where(Search.due_at <= time.time()).limit(1)
@@ -161,7 +168,7 @@ class Puller:
             waiting = waiting.where(~Retrieval.scheduled | Pull.id.in_(select(Match.pull_id)))
         # What is begun goes first, whatever the backlog: it is a part of the backlog until it has come.
         begun = session.scalar(due.filter_by(state=PullState.PULLING).order_by(Pull.due_at))
-        pull = begun or session.scalar(waiting.order_by(Retrieval.scheduled.desc(), Pull.id))
+        pull = begun or session.scalar(waiting.order_by(Retrieval.scheduled.desc(), Pull.due_at, Pull.id))
         self._pressure = (self._lack_of_room() or ("" if begun else self._backlog(session))) if pull else ""
         return None if self._pressure or time.monotonic() < self._next_pull else pull
 
@@ -212,6 +219,8 @@ class Puller:
                 pull.reason = sentence(trouble)
                 if self._is_last_try(pull, trouble):
                     attempt.give_up(session, pull, pull.reason)
+                else:
+                    attempt.put_back(session, pull)
             if isinstance(trouble, TryLater):
                 raise
 

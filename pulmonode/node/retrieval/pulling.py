@@ -16,10 +16,10 @@ from pulmonode.node.database import Database
 from pulmonode.node.retrieval import ledger
 from pulmonode.node.retrieval.fetching import Fetcher
 from pulmonode.node.retrieval.finding import Finder
-from pulmonode.node.retrieval.plan import Plan, make_plan, sent_jobs
+from pulmonode.node.retrieval.plan import ALL_LISTED, Plan, make_plan, sent_jobs
 from pulmonode.node.retrieval.query import Study, digest
 from pulmonode.node.retrieval.source import Refused
-from pulmonode.node.tables import Job, Pull, PullState
+from pulmonode.node.tables import Job, JobState, Pull, PullState
 
 logger = logging.getLogger(__name__)
 
@@ -59,6 +59,7 @@ class Attempt:
                 pull.reason = "It may still be arriving."
             else:
                 pull.state, pull.reason = PullState.PULLING, ""
+                pull.series = {key: size for key, size in pull.series.items() if key != ALL_LISTED}
                 return plan
         return None
 
@@ -81,6 +82,12 @@ class Attempt:
         with self.editing() as (session, pull):
             self._end(session, pull, PullState.PULLED)
 
+    def put_back(self, session: Session, pull: Pull) -> None:
+        """Unless a part of it has come, it waits like any other study, and can be cancelled."""
+        begun = select(Job.id).filter_by(study_uid=self._study.uid, state=JobState.RECEIVING, retrieved=True)
+        if not session.scalar(begun.limit(1)):
+            pull.state = PullState.WAITING
+
     def give_up(self, session: Session, pull: Pull, reason: str) -> None:
         self._end(session, pull, PullState.FAILED, reason)
         logger.warning("request %d: a study is given up. %s", pull.retrieval_id, reason)
@@ -93,4 +100,6 @@ class Attempt:
             by = audit.Actor(request.who, request.address)
             audit.record(session, audit.Act.RETRIEVED, by, max(job_ids), detail)
             logger.info("Pulled for %s", detail)
+        if state is PullState.PULLED:
+            pull.series = pull.series | {ALL_LISTED: 1}
         ledger.end_pull(pull, state, reason)

@@ -10,6 +10,8 @@ from sqlalchemy.orm import Session
 from pulmonode.node.retrieval import ledger
 from pulmonode.node.tables import Match, Pull, PullState, Retrieval, Search
 
+NO_SOURCE = "The node was started without a source. Set `retrieval.source`, and restart it."
+
 
 class Fate(StrEnum):
     WAITING = "waiting"

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 
 from pydicom.uid import generate_uid
 from pynetdicom import build_context
@@ -63,16 +62,8 @@ def _foresee(database: Database | None, label: str, study: Study, series: dict[s
     )
 
 
-@dataclass(frozen=True)
-class Tried:
-    heading: str
-    lines: list[tuple[bool, str]]
-    is_required: bool
-    """Whether the settings speak of retrieval."""
-
-
-def try_source(settings: Settings) -> Tried | None:
-    """None if there is no source."""
+def try_source(settings: Settings) -> tuple[str, list[tuple[bool, str]]] | None:
+    """Its address, and lines that each say whether it went well. None if there is no source."""
     try:
         source = Source(settings)
     except SettingsError:
@@ -88,7 +79,7 @@ def try_source(settings: Settings) -> Tried | None:
         lines += _methods(settings, source, can_get=GET in offered, can_move=MOVE in offered)
     except (Refused, TryLater) as cause:
         lines.append((False, sentence(cause).removeprefix("The source ")))
-    return Tried(f"retrieval: {source.peer.address}", lines, "retrieval" in settings.model_fields_set)
+    return source.peer.address, lines
 
 
 def _methods(settings: Settings, source: Source, *, can_get: bool, can_move: bool) -> list[tuple[bool, str]]:
