@@ -3,6 +3,7 @@
 import pytest
 
 from tests.needs import DATA, missing
+from tests.postgres import backend, postgres  # noqa: F401
 
 
 @pytest.fixture(scope="session")

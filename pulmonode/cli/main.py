@@ -21,6 +21,7 @@ from pulmonode.cli.retrieve import retrieve
 from pulmonode.cli.segment import segment
 from pulmonode.cli.serve import serve
 from pulmonode.cli.train import train
+from pulmonode.cli.worker import worker
 from pulmonode.errors import SettingsError, TryLater, UnfitInput
 
 EXIT_STATUS = {SettingsError: 2, UnfitInput: 3, TryLater: 1, OSError: 1}
@@ -38,6 +39,7 @@ for command in (
     init,
     check,
     serve,
+    worker,
     password,
     audit,
     analyze,

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal, Self
 from pydantic import Field, model_validator
 
 from pulmonode.config.analysis import AnalysisSettings
+from pulmonode.config.database import DatabaseSettings
 from pulmonode.config.destinations import AnyDestination, DeliverySettings
 from pulmonode.config.listener import ListenerSettings, Sender
 from pulmonode.config.objects import DEFAULT_OPTIONS, ObjectOptions
@@ -37,6 +38,8 @@ class Settings(Values):
     """Where results go, by names of your choice."""
     data_dir: Location = Field(default=Path("data"), validate_default=True)
     """Received images, results and the job table."""
+    database: DatabaseSettings | None = None
+    """PostgreSQL, which [workers](scale.md) need. Without it, the job table is SQLite in the data folder."""
     profile: ProfileName = "default"
     """What is measured when no rule says otherwise: a shipped profile, or the path of a profile's file."""
     models: Models = ()
@@ -72,6 +75,8 @@ class Settings(Values):
     def _check_references(self) -> Self:
         if self.listener.host and not self.listener.host.is_loopback and not self.senders:
             raise ValueError("listener.host: list the allowed `senders` before opening the node to a network")
+        if self.analysis.only_workers and not self.database:
+            raise ValueError("analysis.only_workers: workers need PostgreSQL. Name it under `database`.")
         for index, rule in enumerate(self.rules):
             for name in rule.destinations or ():
                 if name not in self.destinations:

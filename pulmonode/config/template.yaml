@@ -85,7 +85,7 @@ series:
 
 # log_format: json
 
-# analysis: {time_limit_seconds: 900, memory_limit_gb: 8, tries: 3}
+# analysis: {time_limit_seconds: 900, memory_limit_gb: 8, tries: 3, only_workers: false}
 # delivery: {first_retry_seconds: 2, longest_retry_seconds: 60, timeout_seconds: 120}
 
 # Days after a job's end. Pending work never expires. Without history_days, jobs and measurements stay.

@@ -6,9 +6,10 @@ from collections.abc import Callable
 
 from pulmonode.config.analysis import AnalysisSettings
 from pulmonode.config.profile import load_profile
+from pulmonode.config.settings import Settings
 from pulmonode.config.stamps import SHIPPED_WEIGHTS, files_in, statuses
 from pulmonode.errors import SettingsError, TryLater
-from pulmonode.node.child_process import ChildProcess, Killed
+from pulmonode.node.child_process import ChildProcess
 from pulmonode.node.messages import Finished, NoticeRequest, Reply, Request, Start, Step, Stopped
 
 logger = logging.getLogger(__name__)
@@ -28,6 +29,11 @@ def _always() -> bool:
     return True
 
 
+def start_for(settings: Settings) -> Start:
+    check = any(profile.models or profile.clinical for profile in settings.load_profiles())
+    return Start(profiles=settings.profiles, scoring=settings.scoring, check=check)
+
+
 class Analyst:
     """Runs one request at a time."""
 
@@ -44,7 +50,7 @@ class Analyst:
         self._spawn()
         while start.check and isinstance(reply := self._receive(WARM_UP_LIMITS, is_wanted), Stopped):
             self._child.end()
-            if not isinstance(reply, Killed):
+            if not reply.was_killed:
                 raise (TryLater if reply is NODE_STOPPED else SettingsError)(reply.reason)
             self._spawn()
         # A clinical table that goes missing later costs its scores, and not the analysis.
@@ -88,7 +94,9 @@ class Analyst:
                 self._replace_child()
                 raise
             assert isinstance(reply, Finished | Stopped)
-            broken = reply.kind == "crashed" or isinstance(reply, Killed) or reply is NODE_STOPPED
+            broken = isinstance(reply, Stopped) and (
+                reply.kind == "crashed" or reply.was_killed or reply is NODE_STOPPED
+            )
             if broken or self._child.leftover_bytes() > MAX_LEFTOVER_BYTES:
                 self._replace_child()
             return reply
@@ -133,7 +141,7 @@ class Analyst:
             self._child.end()
             # No series has a part in this, so none is charged for it.
             obstacle = Stopped(kind="later", reason=reply.reason, trace=reply.trace)
-            if not isinstance(reply, Killed):
+            if not reply.was_killed:
                 break
         return obstacle
 

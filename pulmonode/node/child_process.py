@@ -24,10 +24,6 @@ VMSTAT = Path("/proc/vmstat")
 OUTSIDE_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 
 
-class Killed(Stopped):
-    """By a signal from outside, which says nothing about the series."""
-
-
 def _oom_kills() -> int:
     """How many processes the kernel has killed for memory, in any cgroup. Some sandboxes do not tell."""
     with suppress(OSError):
@@ -111,7 +107,8 @@ class ChildProcess:
             return Stopped(kind="crashed", reason="The machine ran out of memory, and killed the analysis.")
         if -status in OUTSIDE_SIGNALS:
             cause = signal.Signals(-status).name
-            return Killed(kind="later", reason=f"The analysis was interrupted by {cause} from outside.")
+            reason = f"The analysis was interrupted by {cause} from outside."
+            return Stopped(kind="later", reason=reason, was_killed=True)
         return Stopped(kind="crashed", reason=f"The analysis process died with status {status}.")
 
     def end(self) -> None:

@@ -20,9 +20,9 @@ _ESCAPED = re.compile(f"{ESCAPE}([0-9a-f]{{4}})")
 
 
 class Words(TypeDecorator[str]):
-    """Any string, with NULs and lone surrogates too. It sorts by code point."""
+    """Any string, with NULs and lone surrogates too. The migrations have it sort by code point."""
 
-    impl = Text().with_variant(Text(collation="C"), "postgresql")
+    impl = Text
     cache_ok = True
 
     def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:

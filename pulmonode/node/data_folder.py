@@ -25,6 +25,16 @@ class DataFolder:
         return self.root / "jobs.sqlite"
 
     @property
+    def former_database(self) -> Path:
+        """The job table as it was when the jobs moved to PostgreSQL."""
+        return self.root / "jobs.sqlite.moved"
+
+    @property
+    def database_id(self) -> Path:
+        """With PostgreSQL, an ID that its tables hold too."""
+        return self.root / "database.id"
+
+    @property
     def workflows(self) -> Path:
         return self.root / "workflows.sqlite"
 
@@ -42,13 +52,18 @@ class DataFolder:
         return self.root / "scratch"
 
     @property
+    def workers(self) -> Path:
+        """A mark for each worker, and a folder for each attempt of one. It outlasts a start of the node."""
+        return self.root / "workers"
+
+    @property
     def purges(self) -> Path:
         """A file for each purge that has been asked for and is not done yet."""
         return self.root / "purges"
 
     @property
     def _folders(self) -> list[Path]:
-        return [self.spool, self.results, self.scratch, self.purges]
+        return [self.spool, self.results, self.scratch, self.workers, self.purges]
 
     @contextmanager
     def claim(self) -> Iterator[None]:
@@ -72,6 +87,15 @@ class DataFolder:
             self._make_private()
             sync(self.root)
             sync(self.root.parent)
+            yield
+
+    @contextmanager
+    def join(self) -> Iterator[None]:
+        """For a worker, whose files must be as the node's own."""
+        with ExitStack() as stack:
+            stack.callback(os.umask, os.umask(OTHERS))
+            if self.root.exists():
+                self._refuse_root()
             yield
 
     @contextmanager
@@ -120,7 +144,7 @@ class DataFolder:
             yield is_free
 
     def _owner(self) -> os.stat_result:
-        return (self.database if self.database.exists() else self.root).stat()
+        return next((each for each in (self.database, self.database_id) if each.exists()), self.root).stat()
 
     def _refuse_root(self) -> None:
         if os.geteuid() == 0 and (owner := self._owner().st_uid) != 0:
@@ -133,7 +157,8 @@ class DataFolder:
         """For a folder that was made by hand, or restored from a copy."""
         folders = self._folders
         entries = [path for path in self.root.iterdir() if path not in folders and not path.is_symlink()]
-        ours = (self.database.name, self.workflows.name, "node.lock", "ballast", "lost+found")
+        files = (self.database, self.database_id, self.workflows)
+        ours = (*(path.name for path in files), "node.lock", "ballast", "lost+found")
         others = [path for path in entries if not path.name.startswith(ours)]
         # A folder such as /tmp is everyone's, and closing it would harm them.
         if others and self.root.stat().st_mode & stat.S_ISVTX:

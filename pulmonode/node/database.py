@@ -1,64 +1,99 @@
-"""Opening the job table."""
+"""Opening the job table, in whichever database the settings name."""
 
 import logging
-import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from sqlalchemy import URL, Connection, create_engine, event
+from sqlalchemy import event, inspect, select
 from sqlalchemy.orm import Session
 
-from pulmonode.errors import SettingsError
-from pulmonode.node.tables import Event
+from pulmonode.config.settings import Settings
+from pulmonode.errors import SettingsError, TryLater
+from pulmonode.node.data_folder import DataFolder
+from pulmonode.node.postgresql import PostgreSQL
+from pulmonode.node.sqlite import SQLite, refuse_network_mount
+from pulmonode.node.tables import Event, Node
 
 logger = logging.getLogger(__name__)
 
-BUSY_SECONDS = 60
-
-
-def _configure(connection: sqlite3.Connection, _record: object) -> None:
-    connection.isolation_level = None
-    for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
-        connection.execute(f"PRAGMA {pragma}")
-
-
-def _begin(connection: Connection) -> None:
-    # A transaction that reads before it asks for the write lock fails at once if another has written since.
-    writes = connection.get_execution_options().get("writes")
-    connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
-
 
 class Database:
-    def __init__(self, path: Path) -> None:
-        url = URL.create("sqlite", database=str(path))
-        self._engine = create_engine(
-            url, connect_args={"timeout": BUSY_SECONDS}, hide_parameters=True, max_overflow=-1
-        )
-        event.listen(self._engine, "connect", _configure)
-        event.listen(self._engine, "begin", _begin)
-        self._writer = self._engine.execution_options(writes=True)
+    def __init__(self, place: Path | PostgreSQL) -> None:
+        self.backend = SQLite(place) if isinstance(place, Path) else place
+        self.server = None if isinstance(place, Path) else place
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Database":
+        """It may have no tables yet. Raises TryLater if the server does not answer."""
+        data = DataFolder(settings.data_dir)
+        if not settings.database:
+            refuse_network_mount(data.root)
+            if data.database_id.exists() and not data.database.exists():
+                raise SettingsError(
+                    f"data_dir: the jobs of {data.root} are in PostgreSQL. Name it under `database`."
+                )
+            return cls(data.database)
+        server = PostgreSQL(settings.database)
+        try:
+            server.reach()
+        except (SettingsError, TryLater):
+            server.engine.dispose()
+            raise
+        return cls(server)
+
+    @classmethod
+    def existing(cls, settings: Settings) -> "Database":
+        """For a command. On tables that are not the data folder's, it would delete the wrong files."""
+        data, database = DataFolder(settings.data_dir), cls.of(settings)
+        try:
+            if not (database.goes_with(data) if database.server else data.database.exists()):
+                where = " with this database" if database.server else ""
+                raise SettingsError(
+                    f"data_dir: no node has run on {data.root}{where} yet, so it holds no jobs."
+                )
+        except SettingsError:
+            database.close()
+            raise
+        return database
+
+    def goes_with(self, data: DataFolder) -> bool:
+        """Whether a node has bound the server's tables to a folder. Raises SettingsError if to another."""
+        with self.reading() as session:
+            has_tables = inspect(session.connection()).has_table(Node.__tablename__)
+            folder = session.scalar(select(Node.folder)) if has_tables else None
+        if folder and not (data.database_id.exists() and data.database_id.read_text().strip() == folder):
+            raise SettingsError(
+                f"data_dir: {data.root} is not the folder that goes with this database. "
+                "Mount the node's folder there, or name another database."
+            )
+        return bool(folder)
 
     def migrate(self) -> None:
         """Create the tables, or bring them up to this release, in one transaction."""
         from alembic import command, config, util
 
-        with self._writer.begin() as connection:
+        with self.backend.exclusively() as connection:
             alembic = config.Config(attributes={"connection": connection})
             alembic.set_main_option("script_location", "pulmonode.node:migrations")
             try:
                 command.upgrade(alembic, "head")
             except util.CommandError as error:
-                raise SettingsError(f"data_dir: a newer release wrote this job table ({error})") from None
+                key = "database" if self.server else "data_dir"
+                raise SettingsError(f"{key}: a newer release wrote this job table ({error})") from None
 
     def reading(self) -> Session:
-        return Session(self._engine)
+        return Session(self.backend.reader)
 
     @contextmanager
     def writing(self) -> Iterator[Session]:
         """A transaction with no other writer. What it does to jobs is logged once it is committed."""
         written: list[object] = []
-        with Session(self._writer, expire_on_commit=False) as session, session.begin():
+        with (
+            self.backend.exclusively() as connection,
+            Session(connection, expire_on_commit=False) as session,
+            session.begin(),
+        ):
             event.listen(session, "pending_to_persistent", lambda _, row: written.append(row))
             yield session
         for row in written:
@@ -66,4 +101,6 @@ class Database:
                 logger.info("job %d %s: %s", row.job_id, row.state, row.reason)
 
     def close(self) -> None:
-        self._engine.dispose()
+        if self.server:
+            self.server.release()
+        self.backend.engine.dispose()

@@ -37,10 +37,7 @@ class History:
 
     @classmethod
     def of(cls, settings: Settings) -> "History":
-        data = DataFolder(settings.data_dir)
-        if not data.database.exists():
-            raise SettingsError(f"data_dir: no node has run on {data.root} yet, so it holds no jobs.")
-        return cls(data, Database(data.database))
+        return cls(DataFolder(settings.data_dir), Database.existing(settings))
 
     def newest(
         self,

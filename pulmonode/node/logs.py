@@ -64,10 +64,16 @@ def start_logging(level: int = logging.INFO, *, as_json: bool = False) -> None:
     """Log to standard error. It takes over the process's logging, so only a command calls it."""
     from pynetdicom import _config
 
+    from pulmonode.node.postgresql import is_outage
+
+    def is_news(record: logging.LogRecord) -> bool:
+        """A full disk or an outage is told once, and not with a trace by everything that meets it."""
+        error = record.exc_info[1] if record.exc_info else None
+        return not (is_disk_full(error) or is_outage(error))
+
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(_JsonFormatter() if as_json else _TextFormatter())
-    # A full disk is told once, and not with a trace by everything that meets it.
-    handler.addFilter(lambda record: not (record.exc_info and is_disk_full(record.exc_info[1])))
+    handler.addFilter(is_news)
     logging.basicConfig(level=logging.ERROR, handlers=[handler], force=True)
     # A record that cannot be written would be reported with its arguments, and its exception's message.
     logging.raiseExceptions = False

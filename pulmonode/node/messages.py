@@ -1,4 +1,4 @@
-"""What the node and its analysis process say to each other, as JSON."""
+"""What the node, its workers and their analysis processes say to each other, as JSON."""
 
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -80,11 +80,24 @@ class Stopped(BaseModel):
     kind: Literal["skipped", "refused", "incomplete", "later", "crashed"]
     reason: str
     trace: str = ""
+    was_killed: bool = False
+    """By a signal from outside, which says nothing about the series."""
 
     @classmethod
     def by_bug(cls, error: Exception) -> Self:
         reason = f"The analysis raised {type(error).__name__}; the log has the trace."
         return cls(kind="crashed", reason=reason, trace=trace_of(error))
+
+
+class Made(BaseModel):
+    """What an attempt came to. Its files are in the attempt's folder until the node records it."""
+
+    outcome: Finished | Stopped
+    notice: Finished | None = None
+    history: list[str] = []
+    began_at: float = 0
+    stages: dict[str, tuple[float, float]] = {}
+    """When each began and ended, by the same clock as `began_at`."""
 
 
 REQUEST: TypeAdapter[Request | NoticeRequest] = TypeAdapter(

@@ -21,6 +21,7 @@ from pulmonode.node.audit import REFUSALS, Refusals
 from pulmonode.node.database import Database
 from pulmonode.node.health import Condition, Health
 from pulmonode.node.queues import destination_queues
+from pulmonode.node.roster import WorkerState, roster
 from pulmonode.node.tables import FINAL_STATES, Job, JobState
 from pulmonode.version import VERSION
 
@@ -72,6 +73,10 @@ class Metrics(Collector):
             with self._database.reading() as session:
                 yield from _of_jobs(session, time.time())
                 yield from self._of_destinations(session, time.time())
+                states = [member.state for member in roster(session)]
+                yield _gauge(
+                    "workers", "The workers.", {each: states.count(each) for each in WorkerState}, "state"
+                )
 
     def _of_destinations(self, session: Session, now: float) -> Iterator[Metric]:
         queues = destination_queues(session, self._settings.destinations)

@@ -7,10 +7,8 @@ carry it out, or, if no node runs, holds the folder itself for that long. A requ
 import json
 import logging
 import os
-import sqlite3
 import time
 import uuid
-from contextlib import closing
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -21,11 +19,11 @@ from pulmonode.errors import TryLater
 from pulmonode.node import actions, audit
 from pulmonode.node.audit import Act, Actor
 from pulmonode.node.data_folder import DataFolder
-from pulmonode.node.database import BUSY_SECONDS, Database
-from pulmonode.node.removal import batches, drop_unnamed_results, erase, forget, removing
+from pulmonode.node.database import Database
+from pulmonode.node.removal import batches, drop_drafts, drop_unnamed_results, erase, forget, removing
 from pulmonode.node.retrieval import ledger
 from pulmonode.node.spool import Spool
-from pulmonode.node.tables import Job, JobState
+from pulmonode.node.tables import Job, JobState, Worker
 from pulmonode.node.traces import Patient, Tracer, Traces, jobs_by_series
 
 logger = logging.getLogger(__name__)
@@ -73,7 +71,7 @@ class _Progress:
     by: Actor
     arriving: list[int] = field(default_factory=list)
     attempts: set[str] = field(default_factory=set)
-    """The analyses that were broken off. Each has a folder in scratch/ until it has ended."""
+    """The analyses that were broken off. Until it has ended, each has a folder in scratch/ or a worker."""
 
 
 class Purger:
@@ -96,18 +94,23 @@ class Purger:
                 # The patient's results, and any that no job names because its analysis started over.
                 for _ in drop_unnamed_results(self._data, self._database):
                     pass
-                for folder in (self._data.spool, self._data.results, self._data.scratch):
+                drop_drafts(self._data, self._database)
+                self._data.former_database.unlink(missing_ok=True)
+                data = self._data
+                for folder in (data.spool, data.results, data.scratch, data.workers, data.root):
                     sync(folder)
-                _scrub(self._data.database)
+                self._database.backend.scrub()
                 request.unlink()
                 del self._progress[request]
 
     def _must_wait(self, progress: _Progress) -> bool:
         arriving = select(Job.id).filter_by(state=JobState.RECEIVING).where(Job.id.in_(progress.arriving))
+        working = select(Worker.id).where(Worker.workflow_id.in_(progress.attempts))
         with self._database.reading() as session:
-            return bool(session.scalar(arriving)) or any(
-                (self._data.scratch / attempt).exists() for attempt in progress.attempts
-            )
+            # Without a node, nothing would end a worker's lease.
+            if session.scalar(arriving) or (self._is_listening and session.scalar(working)):
+                return True
+        return any((self._data.scratch / attempt).exists() for attempt in progress.attempts)
 
     def _remove(self, progress: _Progress) -> bool:
         """False if it is too early: half a series that came after the purge would bring the patient back."""
@@ -161,15 +164,3 @@ def _take_strays(traces: Traces, others: list[Job]) -> None:
             # These may still be the patient's, from before the correction. They are read again at its end.
             job.patient_id = job.patient_name = job.patient_key = ""
             job.accession_number = job.description = job.studied_at = ""
-
-
-def _scrub(database: Path) -> None:
-    """Deleted rows linger in SQLite's free pages, in the gaps of used ones, and in the write-ahead log."""
-    with closing(sqlite3.connect(database, timeout=BUSY_SECONDS, isolation_level=None)) as connection:
-        try:
-            connection.execute("VACUUM")
-            is_busy, _, _ = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
-        except sqlite3.OperationalError as error:
-            raise TryLater(f"The job table could not be rewritten without the patient: {error}.") from None
-    if is_busy:
-        raise TryLater("Another program keeps the job table open, so its log still holds the patient.")

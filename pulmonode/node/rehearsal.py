@@ -20,10 +20,10 @@ from pulmonode.config.settings import Settings
 from pulmonode.dicom_io.errors import unfit_if_damaged
 from pulmonode.errors import TryLater, UnfitInput
 from pulmonode.node import protocol, sockets
-from pulmonode.node.analysis import LATER
 from pulmonode.node.data_folder import DataFolder
 from pulmonode.node.database import Database
 from pulmonode.node.history import History
+from pulmonode.node.outcomes import LATER
 from pulmonode.node.outlets.interface import Verdict
 from pulmonode.node.sender import Sender
 from pulmonode.node.service import running

@@ -17,7 +17,7 @@ from sqlalchemy.orm import Session
 
 from pulmonode.node.data_folder import DataFolder
 from pulmonode.node.database import Database
-from pulmonode.node.tables import Delivery, Event, Job, Transfer
+from pulmonode.node.tables import Delivery, Event, Job, Transfer, Worker
 
 BATCH = 50
 """How many things one transaction removes. Arriving series wait for it."""
@@ -86,6 +86,17 @@ def drop_unnamed_results(data: DataFolder, database: Database) -> Iterator[None]
     for batch in batches(unnamed):
         drop_if_unnamed(data, database, batch)
         yield
+
+
+def drop_drafts(data: DataFolder, database: Database) -> None:
+    """What lies in workers/ for a worker or an attempt that is no more. Each has its row before its files."""
+    present = list(data.workers.iterdir())
+    with database.reading() as session:
+        attempts = select(Job.workflow_id).where(Job.workflow_id > "")
+        named = {*session.scalars(select(Worker.id)), *session.scalars(attempts)}
+    for path in present:
+        if path.name not in named:
+            erase(path)
 
 
 def drop_if_unnamed(data: DataFolder, database: Database, uids: Sequence[str]) -> None:

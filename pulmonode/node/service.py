@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from datetime import UTC
 from functools import partial
 
@@ -13,20 +13,23 @@ from sqlalchemy import select, update
 from sqlalchemy.exc import SQLAlchemyError
 
 from pulmonode.config.settings import Settings
-from pulmonode.node.analysis import Analysis, note_kill
-from pulmonode.node.analyst import Analyst
+from pulmonode.node.analysis import Analysis
+from pulmonode.node.analyst import Analyst, start_for
 from pulmonode.node.arrivals import Arrivals
 from pulmonode.node.audit import Refusals
+from pulmonode.node.binding import take_up
 from pulmonode.node.courier import Courier
+from pulmonode.node.crew import Crew
 from pulmonode.node.data_folder import DataFolder
 from pulmonode.node.database import Database
 from pulmonode.node.delivery import fail_orphans
-from pulmonode.node.dispatcher import ANALYSIS_QUEUE, Dispatcher, delivery_queue
+from pulmonode.node.dispatcher import ANALYSIS_QUEUE, WITH_WORKERS, Dispatcher, delivery_queue
 from pulmonode.node.health import Condition, Health
 from pulmonode.node.history import History
 from pulmonode.node.listener import listening
-from pulmonode.node.messages import Start
+from pulmonode.node.outcomes import Outcomes, note_kill
 from pulmonode.node.retention import Housekeeping
+from pulmonode.node.retrieval.puller import retrieving
 from pulmonode.node.room import Room
 from pulmonode.node.spool import Spool
 from pulmonode.node.tables import Delivery, Job, JobState, SendState
@@ -53,23 +56,24 @@ def running(
     """
     data = DataFolder(settings.data_dir)
     with ExitStack() as stack:
+        database = stack.enter_context(closing(Database.of(settings)))
         stack.enter_context(data.claim())
         room = Room(data.root)
         room.tend()
-        database = Database(data.database)
-        stack.callback(database.close)
-        database.migrate()
-        _resume(database, settings)
+        take_up(data, database)
 
         couriers = {name: Courier(name, settings, database) for name in settings.destinations}
-        analyst = Analyst(settings.analysis, _start(settings), is_wanted)
-        stack.callback(analyst.stop)
-        handlers: dict[str, Handler] = {
-            ANALYSIS_QUEUE: Analysis(settings, database, analyst, progress).attempt,
-            **{delivery_queue(name): courier.attempt for name, courier in couriers.items()},
-        }
+        handlers: dict[str, Handler] = {delivery_queue(name): each.attempt for name, each in couriers.items()}
+        stops = [courier.stop for courier in couriers.values()]
+        outcomes, analyst = Outcomes(settings, database), None
+        if not settings.analysis.only_workers:
+            analyst = Analyst(settings.analysis, start_for(settings), is_wanted)
+            stack.callback(analyst.stop)
+            stops.append(analyst.stop)
+            handlers[ANALYSIS_QUEUE] = Analysis(settings, database, analyst, progress, outcomes).attempt
+        crew = Crew(settings, database, outcomes) if database.server else None
         changed = threading.Event()
-        workflows = Workflows(data.workflows, handlers, on_done=changed.set)
+        workflows = Workflows(database.backend.workflow_engine(data.workflows), handlers, on_done=changed.set)
         stack.callback(workflows.close)
 
         refusals = Refusals()
@@ -77,21 +81,7 @@ def running(
         arrivals = Arrivals(settings, database, Spool(data))
         reports = Reports(database, settings.delivery)
         is_listening = stack.enter_context(listening(settings, arrivals, refusals, reports))
-        scheduler = BackgroundScheduler(timezone=UTC)
-        housekeeping = Housekeeping(settings, database)
-        for task in (housekeeping.run, partial(_write_refusals, refusals, database)):
-            scheduler.add_job(task, "interval", seconds=HOUSEKEEPING_SECONDS, misfire_grace_time=None)
-        scheduler.start()
-        stack.callback(scheduler.shutdown)
-        dispatcher = Dispatcher(settings, database, arrivals, workflows, room, changed)
-        sweep = threading.Thread(target=dispatcher.run, name="sweep", daemon=True)
-        sweep.start()
-        # Last in, first out: the work is broken off before anything is waited for.
-        stack.callback(sweep.join)
-        stack.callback(analyst.stop)
-        for courier in couriers.values():
-            stack.callback(courier.stop)
-        stack.callback(dispatcher.halt)
+        dispatcher = Dispatcher(settings, database, arrivals, workflows, crew, room, changed)
         if serves_http:
             from pulmonode.node.status.server import serving
 
@@ -100,9 +90,27 @@ def running(
                 listener=lambda: Condition.of(is_listening()),
                 sweep=lambda: Condition.of(dispatcher.is_well),
                 disk=lambda: Condition.of(arrivals.spool.has_room()),
-                analysis=partial(_condition_of, analyst),
+                analysis=partial(_condition_of, analyst, crew),
             )
             stack.enter_context(serving(settings, History(data, database), health, refusals))
+
+        # Only now, so that a start which is refused for its settings changes no job.
+        if crew:
+            crew.resume()
+        _resume(database, settings)
+        scheduler = BackgroundScheduler(timezone=UTC)
+        housekeeping = Housekeeping(settings, database)
+        for task in (housekeeping.run, partial(_write_refusals, refusals, database)):
+            scheduler.add_job(task, "interval", seconds=HOUSEKEEPING_SECONDS, misfire_grace_time=None)
+        scheduler.start()
+        stack.callback(scheduler.shutdown)
+        stack.enter_context(retrieving(settings, database, arrivals, scheduler))
+        sweep = threading.Thread(target=dispatcher.run, name="sweep", daemon=True)
+        sweep.start()
+        # Last in, first out: the work is broken off before anything is waited for.
+        stack.callback(sweep.join)
+        for stop in (*reversed(stops), dispatcher.halt):
+            stack.callback(stop)
         logger.info("Listening as %s on %s, port %d", settings.listener.ae_title, *settings.listen_address)
         yield database
 
@@ -114,24 +122,21 @@ def _write_refusals(refusals: Refusals, database: Database) -> None:
         logger.exception("Refusals could not be written to the audit trail")
 
 
-def _condition_of(analyst: Analyst) -> Condition:
-    if analyst.cannot_start:
+def _condition_of(analyst: Analyst | None, crew: Crew | None) -> Condition:
+    """A lack of workers is no fault of the node's."""
+    if analyst and analyst.cannot_start:
         return Condition.FAILING
-    return Condition.OK if analyst.is_ready else Condition.STARTING
-
-
-def _start(settings: Settings) -> Start:
-    check = any(profile.models or profile.clinical for profile in settings.load_profiles())
-    return Start(profiles=settings.profiles, scoring=settings.scoring, check=check)
+    return Condition.OK if any(each and each.is_ready for each in (analyst, crew)) else Condition.STARTING
 
 
 def _resume(database: Database, settings: Settings) -> None:
     """A restart often follows a repair, so nothing sits out its backoff. Senders get time to come back."""
     with database.writing() as session:
-        session.execute(update(Job).where(Job.workflow_id > "").values(workflow_id=None))
+        own = update(Job).where(Job.workflow_id > "", Job.workflow_id.not_in(WITH_WORKERS))
+        session.execute(own.values(workflow_id=None))
         # A job that has been killed keeps its pause, since the restart may be its doing.
         session.execute(update(Job).filter_by(state=JobState.QUEUED, kills=0).values(due_at=0))
-        for job in session.scalars(select(Job).filter_by(state=JobState.ANALYSING)).all():
+        for job in session.scalars(select(Job).filter_by(state=JobState.ANALYSING, workflow_id=None)).all():
             note_kill(job, "The analysis was interrupted by the end of the node.")
         session.execute(update(Delivery).filter_by(state=SendState.PENDING).values(due_at=0))
         patience_ends = time.time() + settings.series.longest_wait_seconds

@@ -8,8 +8,10 @@ import unicodedata
 from enum import StrEnum
 from typing import TypedDict
 
-from sqlalchemy import JSON, Double, Enum, ForeignKey, Index, Text
+from sqlalchemy import Double, Enum, ForeignKey, Index
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship, validates
+
+from pulmonode.node.column_types import Document, Key, Number, Words
 
 
 class JobState(StrEnum):
@@ -72,14 +74,15 @@ def _as_text(states: type[StrEnum]) -> Enum:
 
 class Base(DeclarativeBase):
     type_annotation_map = {  # noqa: RUF012
-        str: Text,
+        str: Words,
+        int: Number,
         float: Double,
         JobState: _as_text(JobState),
         SendState: _as_text(SendState),
         PullState: _as_text(PullState),
-        list[str]: JSON,
-        list[Stage]: JSON,
-        list[StoredObject]: JSON,
+        list[str]: Document,
+        list[Stage]: Document,
+        list[StoredObject]: Document,
     }
 
 
@@ -111,18 +114,16 @@ class Job(Work):
     called: Mapped[str]
     study_uid: Mapped[str] = mapped_column(index=True)
     series_uid: Mapped[str] = mapped_column(index=True)
-    patient_id: Mapped[str] = mapped_column(default="", index=True)
+    patient_id: Mapped[str] = mapped_column(Key, default="", index=True)
     patient_key: Mapped[str] = mapped_column(default="", index=True)
     """Equal for the studies that may be compared; "" for a patient who cannot be told from others."""
     issuer: Mapped[str] = mapped_column(default="")
     studied_at: Mapped[str] = mapped_column(default="")
     """The study's date and time in ISO 8601, which sorts."""
     patient_name: Mapped[str] = mapped_column(default="")
-    name_key: Mapped[str] = mapped_column(
-        Text().with_variant(Text(collation="C"), "postgresql"), default="", index=True
-    )
+    name_key: Mapped[str] = mapped_column(Key, default="", index=True)
     """The name as it is searched: see `search_key`."""
-    accession_number: Mapped[str] = mapped_column(default="", index=True)
+    accession_number: Mapped[str] = mapped_column(Key, default="", index=True)
     description: Mapped[str] = mapped_column(default="")
     received_at: Mapped[float]
     """When the last image came."""
@@ -137,11 +138,11 @@ class Job(Work):
     """A hash of the patient and study as the images state them, placeholders too."""
     contest: Mapped[str] = mapped_column(default="")
     """Of a study's jobs with equal identity and contest, one gives the result."""
-    rank: Mapped[list[float]] = mapped_column(JSON, default=list)
+    rank: Mapped[list[float]] = mapped_column(Document, default=list)
     """How good the header says the series is. Lists compare, and higher is better."""
     closed_at: Mapped[float] = mapped_column(default=0.0)
     """When `files` were listed."""
-    digest: Mapped[dict | None] = mapped_column(JSON(none_as_null=True))
+    digest: Mapped[dict | None] = mapped_column(Document)
     """What a successor must know of the result that this job put forward. It outlives the result's folder."""
     results_expired: Mapped[bool] = mapped_column(default=False)
     """Whether retention has taken its DICOM objects. findings.json stays as long as the job."""
@@ -234,6 +235,42 @@ class Transfer(Base):
         return self.state is SendState.DELIVERED or bool(self.transaction_uid)
 
 
+class Node(Base):
+    """The one row by which workers know their node. Only PostgreSQL has it.
+
+    Workers of other releases read it and write to `workers`, so both tables only ever gain nullable columns.
+    """
+
+    __tablename__ = "node"
+
+    folder: Mapped[str] = mapped_column(primary_key=True)
+    """The ID of the data folder that goes with these tables."""
+    terms: Mapped[dict[str, str]] = mapped_column(Document, default=dict)
+    """What a worker must have in common with the node: see `Terms`."""
+
+
+class Worker(Base):
+    """One run of `pulmonode worker`. The row is its lease, and is all that it ever writes to."""
+
+    __tablename__ = "workers"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    host: Mapped[str]
+    seen_at: Mapped[float | None]
+    """Its last sign of life, by the database's clock. None once it has stopped."""
+    is_ready: Mapped[bool] = mapped_column(default=False)
+    obstacle: Mapped[str] = mapped_column(default="")
+    """Why it takes no jobs."""
+    is_greeted: Mapped[bool] = mapped_column(default=False)
+    """The node has left a mark for it in the data folder."""
+    workflow_id: Mapped[str | None]
+    """The attempt that the node has given it."""
+    working_on: Mapped[str | None]
+    """The attempt that it has begun."""
+    made: Mapped[str | None]
+    """What the attempt came to, as JSON, until the node has recorded it."""
+
+
 class AuditEntry(Base):
     """A line of the audit trail. It outlives its job, and holds no patient data."""
 
@@ -246,7 +283,7 @@ class AuditEntry(Base):
     times: Mapped[int] = mapped_column(default=1)
     """How often it happened from `at` to `last_at`."""
     act: Mapped[str] = mapped_column(index=True)
-    who: Mapped[str] = mapped_column(index=True)
+    who: Mapped[str] = mapped_column(Key, index=True)
     address: Mapped[str]
     job_id: Mapped[int | None] = mapped_column(index=True)
     detail: Mapped[str]
@@ -280,7 +317,7 @@ class Search(Base):
     retrieval_id: Mapped[int] = mapped_column(ForeignKey("retrievals.id"), index=True)
     label: Mapped[str]
     """As "row 7" or "2026-01-31". It names no patient."""
-    query: Mapped[dict | None] = mapped_column(JSON(none_as_null=True))
+    query: Mapped[dict | None] = mapped_column(Document)
     """Kept only until it is answered."""
     due_at: Mapped[float | None] = mapped_column(index=True)
     """None once it has ended."""
@@ -302,11 +339,11 @@ class Pull(Base):
     reason: Mapped[str] = mapped_column(default="")
     retrieval_id: Mapped[int | None] = mapped_column(ForeignKey("retrievals.id"))
     """The request on whose account it is pulled."""
-    study: Mapped[dict | None] = mapped_column(JSON(none_as_null=True))
+    study: Mapped[dict | None] = mapped_column(Document)
     """Its UID, date and patient ID, only while it is waiting or pulling."""
     size: Mapped[int] = mapped_column(default=0)
     """How many instances the source last said that it has."""
-    series: Mapped[dict] = mapped_column(JSON, default=dict)
+    series: Mapped[dict] = mapped_column(Document, default=dict)
     """How many instances each series had that needs no pull any more, by a hash of its UID."""
     shape: Mapped[str] = mapped_column(default="")
     """A hash of its CT series and their sizes at the last look. It changes while the study is arriving."""

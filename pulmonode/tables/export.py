@@ -66,7 +66,7 @@ def find_results(folders: Iterable[Path]) -> list[Path]:
     for folder in folders:
         if not folder.is_dir():
             raise SettingsError(f"There is no folder {folder}.")
-        if any((each / "jobs.sqlite").exists() for each in (folder, folder.resolve().parent)):
+        if any((each / "node.lock").exists() for each in (folder, folder.resolve().parent)):
             raise SettingsError(f"{folder} holds a node's results. Export it with --config and no folder.")
         found += [
             path

@@ -159,6 +159,7 @@ def test_a_node_gives_the_last_finished_result_of_each_series(export, add, tmp_p
         "destinations: {pacs: {ae_title: P, host: 127.0.0.1, port: 4242}}"
     )
     (tmp_path / "data/results").mkdir(parents=True)
+    (tmp_path / "data/node.lock").touch()
     database = Database(tmp_path / "data/jobs.sqlite")
     database.migrate()
     jobs = [

@@ -51,8 +51,8 @@ def test_a_wrong_call_exits_with_2(folder, arguments):
 
 
 @pytest.fixture
-def desk(tmp_path):
-    with open_desk(tmp_path) as desk:
+def desk(tmp_path, backend):
+    with open_desk(tmp_path, **backend) as desk:
         yield desk
 
 

@@ -29,5 +29,5 @@ def test_a_secret_in_the_settings_is_refused_and_not_repeated(written):
 
 
 def test_a_missing_certificate_is_named(tmp_path):
-    with pytest.raises(SettingsError, match=r"absent\.pem cannot be used: No such file"):
+    with pytest.raises(SettingsError, match=r"absent\.pem cannot be read: No such file"):
         ClientTls(certificate=tmp_path / "absent.pem").context()

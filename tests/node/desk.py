@@ -11,6 +11,7 @@ from pydicom.dataset import FileMetaDataset
 
 from pulmonode.config.settings import load_settings
 from pulmonode.dicom_io.patients import patient_key
+from pulmonode.node.binding import take_up
 from pulmonode.node.courier import Courier
 from pulmonode.node.data_folder import DataFolder
 from pulmonode.node.database import Database
@@ -51,9 +52,11 @@ class Desk:
         self.configure(**settings)
         self.data = DataFolder(self.settings.data_dir)
         self.spool = Spool(self.data)
+        self.database = Database.of(self.settings)
         with self.data.claim():
-            self.database = Database(self.data.database)
-            self.database.migrate()
+            take_up(self.data, self.database)
+        if self.database.server:
+            self.database.server.release()
         self.history = History(self.data, self.database)
         self._couriers = {}
 

@@ -33,8 +33,8 @@ def pacs(receivers):
 
 
 @pytest.fixture
-def desk(tmp_path, pacs):
-    with open_desk(tmp_path, destinations={"pacs": pacs.destination}) as desk:
+def desk(tmp_path, pacs, backend):
+    with open_desk(tmp_path, destinations={"pacs": pacs.destination}, **backend) as desk:
         yield desk
 
 

@@ -64,7 +64,7 @@ def test_a_kill_is_the_series_fault_only_if_the_kernel_ran_out_of_memory(meeting
         (tmp_path / "next").write_text("nr_free_pages 1\noom_kill 5\n")
         once = iter([lambda: (tmp_path / "next").replace(vmstat)])
         kernel = started.analyse(meeting("kill the child"), lambda step: next(once, lambda: None)())
-    assert (type(outside), outside.kind) == (child_process.Killed, "later")
+    assert (outside.was_killed, outside.kind) == (True, "later")
     assert (kernel.kind, kernel.reason) == (
         "crashed",
         "The machine ran out of memory, and killed the analysis.",

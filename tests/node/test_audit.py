@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from sqlalchemy.exc import OperationalError
+from sqlalchemy.exc import DBAPIError
 
 from pulmonode.config.settings import load_settings
 from pulmonode.node import audit
@@ -17,11 +17,12 @@ from pulmonode.node.traces import Patient
 from tests.needs import pulmonode
 from tests.node.desk import open_desk
 from tests.node.planted import VALID, leaks
+from tests.postgres import only_on
 
 
 @pytest.fixture
-def desk(tmp_path):
-    with open_desk(tmp_path) as desk:
+def desk(tmp_path, backend):
+    with open_desk(tmp_path, **backend) as desk:
         yield desk
 
 
@@ -56,7 +57,7 @@ def test_refusals_wait_out_a_table_that_cannot_be_written_and_each_hour_has_its_
 
     rename("audit", "gone")
     refusals.add(Act.LOGIN_FAILED, Actor("ida"))
-    with pytest.raises(OperationalError):
+    with pytest.raises(DBAPIError):
         refusals.write(desk.database)
     rename("gone", "audit")
     for _ in range(2):
@@ -74,6 +75,7 @@ def test_entries_outlive_their_job_and_expire_in_their_own_time(desk):
     assert entries(desk, "act") == []
 
 
+@only_on("sqlite")
 def test_commands_are_audited_and_a_purged_patient_leaves_only_job_numbers(desk, monkeypatch):
     monkeypatch.setenv("SUDO_USER", "ida")
     patient, config = VALID["PatientID"], ("--config", desk.config)

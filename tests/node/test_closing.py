@@ -86,8 +86,9 @@ class Desk:
 
 
 @pytest.fixture
-def desk(tmp_path):
-    with closed(Database(tmp_path / "jobs.sqlite")) as database:
+def desk(tmp_path, backend):
+    settings = Settings.model_validate({"destinations": {"a": PEER}, "data_dir": tmp_path} | backend)
+    with closed(Database.of(settings)) as database:
         database.migrate()
         yield Desk(tmp_path, database)
 

@@ -35,11 +35,11 @@ SOP_CLASSES = {"anatomy_seg": uid.SegmentationStorage, "summary_sr": uid.Compreh
 
 
 class Queue:
-    def __init__(self, stack, folder, receiver, **destination):
+    def __init__(self, stack, folder, backend, receiver, **destination):
         destinations = {"pacs": receiver.destination | destination}
-        self.settings = Settings.model_validate({"destinations": destinations, "data_dir": folder})
+        self.settings = Settings.model_validate({"destinations": destinations, "data_dir": folder} | backend)
         self.data = DataFolder(folder)
-        self.database = stack.enter_context(closing(Database(self.data.database)))
+        self.database = stack.enter_context(closing(Database.of(self.settings)))
         self.database.migrate()
         (self.data.results / "1.2").mkdir(parents=True)
         self.objects = [self._write(kind) for kind in UIDS]
@@ -83,10 +83,10 @@ def states(job):
 
 
 @pytest.fixture
-def start(tmp_path):
+def start(tmp_path, backend):
     def start(*, without=(), syntaxes=None, **destination):
         receiver = stack.enter_context(Receiver(without=without, syntaxes=syntaxes))
-        return Queue(stack, tmp_path, receiver, **destination), receiver
+        return Queue(stack, tmp_path, backend, receiver, **destination), receiver
 
     with ExitStack() as stack:
         yield start
@@ -217,9 +217,9 @@ def pacs():
 
 
 @pytest.fixture
-def desk(tmp_path, pacs):
+def desk(tmp_path, pacs, backend):
     waits = {"first_retry_seconds": 600, "longest_retry_seconds": 600}
-    with open_desk(tmp_path, destinations={"pacs": pacs.destination}, delivery=waits) as desk:
+    with open_desk(tmp_path, destinations={"pacs": pacs.destination}, delivery=waits, **backend) as desk:
         yield desk
 
 

@@ -15,6 +15,7 @@ from pulmonode.node.tables import JobState
 from pulmonode.node.traces import Patient, Tracer
 from tests.node.desk import open_desk
 from tests.peers import wait_for
+from tests.postgres import only_on
 
 ID = "PLANTED-4711"
 # In a process of its own, since closing a file here would drop this process's locks on the job table.
@@ -25,8 +26,8 @@ for path in pathlib.Path(sys.argv[1]).rglob("*"):
 
 
 @pytest.fixture
-def desk(tmp_path):
-    with open_desk(tmp_path) as desk:
+def desk(tmp_path, backend):
+    with open_desk(tmp_path, **backend) as desk:
         yield desk
 
 
@@ -39,6 +40,7 @@ def remove(desk, seconds=60, **whose):
     purge(desk.data, desk.database, Patient(ID, **whose), by=Actor("ida"), seconds=seconds)
 
 
+@only_on("sqlite")
 def test_no_byte_of_the_patient_is_left_and_all_else_is(desk):
     kept = desk.delivered()
     desk.delivered("1.1", result="1.2", patient=ID), desk.analysed("1.1", result="1.2", patient=ID)
@@ -55,6 +57,28 @@ def test_no_byte_of_the_patient_is_left_and_all_else_is(desk):
     remove(desk)
     assert files_holding(desk) == []
     assert (desk.states(), desk.has_images(kept), len(desk.result_files())) == ({kept: "delivered"}, True, 3)
+
+
+@only_on("postgresql")
+def test_no_byte_is_left_in_the_servers_tables_or_a_workers_draft_though_a_reader_is_slow(desk, postgres):
+    kept, name = desk.delivered(), desk.settings.database.name
+    for _ in range(3):
+        desk.delivered(patient=ID, patient_name=ID, accession_number=ID)
+    desk.add("analysing", patient=ID, workflow_id="attempt")
+    (desk.data.workers / "attempt").write_text(ID)
+    desk.data.former_database.write_text(ID)
+    postgres.run("ANALYZE", name)
+    assert postgres.holds(name, ID)
+    with ThreadPoolExecutor() as pool, postgres.connect(name) as reader:
+        reader.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        reader.execute("SELECT 1")
+        command = pool.submit(remove, desk)
+        wait_for(lambda: list(desk.states()) == [kept], "the rows to go", 30)
+        with pytest.raises(TimeoutError):
+            command.result(1)
+        reader.rollback()
+        command.result(60)
+    assert (postgres.holds(name, ID), files_holding(desk)) == ([], [])
 
 
 @pytest.mark.parametrize("state", ["queued", "receiving", "refused"])

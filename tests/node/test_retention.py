@@ -16,13 +16,14 @@ from pulmonode.node.retention import DAY, Housekeeping
 from pulmonode.node.tables import FINAL_STATES, JobState
 from pulmonode.node.triage import Triager
 from tests.node.desk import open_desk
+from tests.postgres import only_on
 
 WHOLE = ["anatomy_seg.dcm", "findings.json", "summary_sr.dcm"]
 
 
 @pytest.fixture
-def desk(tmp_path):
-    with open_desk(tmp_path) as desk:
+def desk(tmp_path, backend):
+    with open_desk(tmp_path, **backend) as desk:
         yield desk
 
 
@@ -91,6 +92,7 @@ def test_a_series_that_comes_again_during_a_round_keeps_its_images(desk):
     assert len(desk.spool.files(left)) == 2
 
 
+@only_on("sqlite")
 def test_images_are_freed_where_nothing_can_be_written(desk, monkeypatch):
     job = desk.delivered()
     log = Path(f"{desk.data.database}-wal")

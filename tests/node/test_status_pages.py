@@ -23,8 +23,8 @@ PLANTED = {
 
 
 @pytest.fixture
-def page(tmp_path):
-    with open_page(tmp_path) as page:
+def page(tmp_path, backend):
+    with open_page(tmp_path, **backend) as page:
         yield page
 
 

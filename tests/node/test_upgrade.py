@@ -20,7 +20,7 @@ def release(folder, version):
             '        @DBOS.workflow(name="attempt")\n': (
                 f'        @DBOS.step(name="new in {folder.name}")\n'
                 "        def added() -> None:\n"
-                f"            Path({str(folder / 'ran')!r}).touch()\n\n"
+                f"            open({str(folder / 'ran')!r}, 'w').close()\n\n"
                 '        @DBOS.workflow(name="attempt")\n'
             ),
             "def attempt(queue: str, row_id: int, workflow_id: str) -> None:\n": (

@@ -12,6 +12,7 @@ from sqlalchemy import func, select
 from pulmonode.node.audit import REFUSALS, Act, name_jobs
 from pulmonode.node.history import UNFINISHED, States, matching
 from pulmonode.node.queues import destination_queues
+from pulmonode.node.roster import roster
 from pulmonode.node.status.site import LoggedIn, Visit
 from pulmonode.node.tables import FINAL_STATES, Job, JobState
 
@@ -99,10 +100,11 @@ def search(visit: LoggedIn) -> Response:
 def destinations(visit: LoggedIn) -> Response:
     settings = visit.site.settings
     with visit.site.history.database.reading() as session:
-        queues = destination_queues(session, settings.destinations)
+        queues, workers = destination_queues(session, settings.destinations), roster(session)
     return visit.page(
         "destinations",
         queues=queues,
+        workers=workers if settings.database else None,
         destinations=settings.destinations,
         checks=visit.request.app.state.health.check(),
         now=time.time(),
