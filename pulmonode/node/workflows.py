@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from dbos import DBOS, DBOSPortableJSONSerializer, SetEnqueueOptions, SetWorkflowID
-from dbos.error import DBOSNonExistentWorkflowError
+from dbos import error as dbos_errors
 from sqlalchemy import Engine
 
 from pulmonode.version import VERSION
@@ -201,7 +201,7 @@ class Workflows:
 
 def _is_news(record: logging.LogRecord) -> bool:
     """A worker that wakes after its lease has ended finds its workflow deleted."""
-    return not (record.exc_info and isinstance(record.exc_info[1], DBOSNonExistentWorkflowError))
+    return not (record.exc_info and isinstance(record.exc_info[1], dbos_errors.DBOSNonExistentWorkflowError))
 
 
 def _delete(workflow_ids: Iterable[str]) -> None:
