@@ -55,12 +55,12 @@ class Postgres:
 
         command = [_program("postgres"), "-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
         with (self.folder / "log").open("a") as log:
-            self._process = subprocess.Popen(
+            self.process = subprocess.Popen(
                 command + ([] if self._durable else ["-F"]), cwd=self.folder, stderr=log, **self._user
             )
 
         def answers():
-            assert self._process.poll() is None, (self.folder / "log").read_text()
+            assert self.process.poll() is None, (self.folder / "log").read_text()
             with suppress(psycopg.OperationalError):
                 return self.run("SELECT 1")
             return None
@@ -68,8 +68,8 @@ class Postgres:
         wait_for(answers, "PostgreSQL", 60)
 
     def stop(self):
-        self._process.send_signal(signal.SIGINT)
-        self._process.wait(60)
+        self.process.send_signal(signal.SIGINT)
+        self.process.wait(60)
 
     def connect(self, name="postgres", **more):
         import psycopg

@@ -26,9 +26,10 @@ _CLIENT = {"keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 
 _SERVER = {"tcp_keepalives_idle": 10, "tcp_keepalives_interval": 5, "tcp_keepalives_count": 3}
 # libpq gives no code for a failed connection.
 _OUR_MISTAKE = re.compile("authentication failed|no password|does not exist|pg_hba|certificate|support SSL")
+# Autovacuum has no user, and keeps no row alive.
 _OLDER_READERS = text(
     "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid() "
-    "AND backend_type <> 'autovacuum worker' AND age(backend_xmin) > age(CAST(:since AS xid))"
+    "AND usesysid IS NOT NULL AND age(backend_xmin) > age(CAST(:since AS xid))"
 )
 
 
@@ -125,8 +126,7 @@ class PostgreSQL:
                 self._tenure.execute(select(1))
                 return
             self.release()
-        self._is_displaced = not self._try_to_claim()
-        if self._is_displaced:
+        if not self._try_to_claim():
             raise TryLater("Another node has taken the database.")
 
     def _try_to_claim(self) -> bool:
@@ -136,6 +136,7 @@ class PostgreSQL:
         except DBAPIError:
             self.release()
             raise
+        self._is_displaced = not is_ours
         if not is_ours:
             self.release()
         return is_ours

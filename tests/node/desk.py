@@ -53,10 +53,9 @@ class Desk:
         self.data = DataFolder(self.settings.data_dir)
         self.spool = Spool(self.data)
         self.database = Database.of(self.settings)
-        with self.data.claim():
+        # Closing it gives up the node's claim. It connects again when it is used.
+        with self.data.claim(), closing(self.database):
             take_up(self.data, self.database)
-        if self.database.server:
-            self.database.server.release()
         self.history = History(self.data, self.database)
         self._couriers = {}
 

@@ -10,9 +10,10 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from pulmonode.node.status.lists import PAGE
-from pulmonode.node.tables import Job, JobState
+from pulmonode.node.tables import Job, JobState, Worker
 from tests.node.page import listed, open_page
 from tests.node.planted import VALID, leaks
+from tests.postgres import only_on
 
 PLANTED = {
     "patient": VALID["PatientID"],
@@ -132,6 +133,20 @@ def test_in_the_job_list_text_stays_text_for_a_spreadsheet(page):
     assert [entry["detail"] for entry in page.trail(act="exported")] == [
         "job list with identifiers: the list 'failed'"
     ]
+
+
+@only_on("postgresql")
+def test_workers_show_on_the_page_and_in_the_metrics(page):
+    admin, job = page.admin(), page.desk.add("analysing", workflow_id="attempt")
+    assert "None is running" in admin.get("/destinations").text
+    with page.desk.database.writing() as session:
+        session.add(Worker(id="1", host="<b>one", seen_at=time.time() + 3600, workflow_id="attempt"))
+        session.add(Worker(id="2", host="two", seen_at=time.time() + 3600, obstacle="It has version 9."))
+        session.add(Worker(id="3", host="three", seen_at=1, is_ready=True))
+    shown = admin.get("/destinations").text
+    assert all(each in shown for each in ("&lt;b&gt;one", f">job {job}<", "It has version 9.", ">silent<"))
+    found = samples(page.stranger().get("/metrics").text)
+    assert [found["pulmonode_workers", state] for state in ("analysing", "unfit", "idle")] == [1, 1, 0]
 
 
 def test_a_destination_that_is_down_shows_on_its_page_and_in_the_metrics(page):
