@@ -9,6 +9,7 @@ from typing import Any
 from pynetdicom import AE, evt
 from pynetdicom.association import Association
 from pynetdicom.events import Event, EventHandlerType
+from pynetdicom.pdu import A_ASSOCIATE_RJ
 from pynetdicom.pdu_primitives import SCP_SCU_RoleSelectionNegotiation
 from pynetdicom.presentation import PresentationContext
 
@@ -27,6 +28,7 @@ class _Call:
         self.connection: socket.socket | None = None
         self.is_open = self.is_hung_up = False
         self.tls_error: OSError | None = None
+        self.rejection = ""
 
     def watch(self, context: ssl.SSLContext) -> ssl.SSLContext:
         call = self
@@ -55,6 +57,11 @@ class _Call:
         self.connection, self.is_open = event.assoc.dul.socket.socket, True
         sockets.tune(event)
         sockets.guard_answers(event)
+
+    def on_pdu(self, event: Event) -> None:
+        """If the peer hangs up right after a rejection, pynetdicom may report no more than that."""
+        if isinstance(event.pdu, A_ASSOCIATE_RJ):
+            self.rejection = event.pdu.to_primitive().reason_str
 
     def hang_up(self) -> None:
         self.is_hung_up = True
@@ -113,15 +120,15 @@ class Caller:
                 peer.ae_title,
                 ext_neg=list(roles),
                 tls_args=tls or None,
-                evt_handlers=[(evt.EVT_CONN_OPEN, call.on_open), *handlers],
+                evt_handlers=[(evt.EVT_CONN_OPEN, call.on_open), (evt.EVT_PDU_RECV, call.on_pdu), *handlers],
             )
         except SettingsError as cause:
             raise TryLater(f"cannot be called: {cause}") from None
         except (OSError, UnicodeError):
             raise TryLater(f"has a host name that cannot be looked up, {peer.host}") from None
         try:
-            if association.is_rejected and (answer := association.acceptor.primitive):
-                raise TryLater(f"rejected the association: {answer.reason_str}")
+            if call.rejection or association.is_rejected:
+                raise TryLater(f"rejected the association: {call.rejection or 'for no known reason'}")
             if not association.is_established and not association.rejected_contexts:
                 raise TryLater(call.trouble(peer))
             yield association
