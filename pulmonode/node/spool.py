@@ -7,6 +7,7 @@ sender's text reaches a path, a repeat takes no room, and different content is n
 import errno
 import hashlib
 import os
+import time
 import uuid
 from contextlib import closing
 from pathlib import Path
@@ -30,6 +31,12 @@ def _require_room(folder: Path, size: int) -> None:
     reserved_inodes = min(RESERVED_SHARE * disk.f_files, MAX_RESERVED_INODES)
     if disk.f_bavail * disk.f_frsize - size < reserved_bytes or disk.f_favail < reserved_inodes:
         raise OSError(errno.ENOSPC, "The disk is nearly full")
+
+
+def _now() -> tuple[float, float]:
+    """A file's times by our clock, which they are compared with. A file server has its own."""
+    now = time.time()
+    return now, now
 
 
 def _digest(text: str) -> str:
@@ -69,6 +76,7 @@ class Draft:
         if self._failure:
             raise self._failure
         assert self._descriptor is not None
+        os.utime(self._descriptor, _now())
         os.fsync(self._descriptor)
         self._path.rename(path)
         descriptor, self._descriptor = self._descriptor, None
@@ -122,7 +130,7 @@ class Spool:
         path = folder / draft.name
         try:
             # The times tell which version of an image came last.
-            os.utime(path)
+            os.utime(path, _now())
         except FileNotFoundError:
             draft.keep(path)
             if count := self._counts.get(series_uid):
