@@ -152,4 +152,5 @@ def _key_of(table: Table, by: Kind | None, column: str | None) -> tuple[Kind, st
     present = [(kind, name) for kind in _KINDS if by in (None, kind) and (name := _column(table, kind))]
     if not present:
         raise SettingsError(f"{table.path} has no column of {_KINDS[by or 'accession']}. Give --column.")
-    return max(present, key=lambda each: sum(map(bool, table.texts(each[1]))))
+    # An empty cell never falls back to all of the patient's studies.
+    return max(present, key=lambda each: (each[0] != "patient", sum(map(bool, table.texts(each[1])))))

@@ -110,28 +110,30 @@ def cancel(session: Session, number: int, by: audit.Actor) -> None:
 
 def knows(session: Session, patient_id: str) -> bool:
     """Whether a waiting question or study names this patient."""
-    return any(_naming(session, patient_id))
+    return bool(_searches_for(session, patient_id={patient_id}) or _studies_of(session, patient_id))
 
 
-def _naming(session: Session, patient_id: str) -> tuple[list[Search], list[Pull]]:
-    searches = session.scalars(select(Search).where(Search.due_at.is_not(None)))
-    pulls = session.scalars(select(Pull).where(Pull.state.in_(OPEN)))
-    return (
-        [each for each in searches if patient_id and each.query and each.query["patient_id"] == patient_id],
-        [each for each in pulls if patient_id and each.study and each.study["patient_id"] == patient_id],
-    )
+def _searches_for(session: Session, **values: set[str]) -> list[Search]:
+    waiting = session.execute(select(Search.id, Search.query).where(Search.due_at.is_not(None))).all()
+    return [
+        session.get_one(Search, number)
+        for number, query in waiting
+        if query and any(query[key] and query[key] in among for key, among in values.items())
+    ]
+
+
+def _studies_of(session: Session, patient_id: str) -> list[Study]:
+    waiting = session.scalars(select(Pull.study).where(Pull.state.in_(OPEN)))
+    return [Study(**study) for study in waiting if study and patient_id and study["patient_id"] == patient_id]
 
 
 def forget_patient(session: Session, patient_id: str, jobs: Sequence[Job], *, is_listening: bool) -> bool:
     """Wipe the patient, and bar their studies for good. False while images of theirs may still come."""
-    searches, pulls = _naming(session, patient_id)
-    studies = [Study(**pull.study) for pull in pulls if pull.study]
+    studies = _studies_of(session, patient_id)
     uids = {*(job.study_uid for job in jobs), *(study.uid for study in studies)}
-    accessions = {*(job.accession_number for job in jobs), *(study.accession for study in studies)} - {""}
-    for search in session.scalars(select(Search).where(Search.due_at.is_not(None))).all():
-        query = search.query or {}
-        if search in searches or query.get("study_uid") in uids or query.get("accession") in accessions:
-            end_search(search, PURGED)
+    accessions = {*(job.accession_number for job in jobs), *(study.accession for study in studies)}
+    for search in _searches_for(session, patient_id={patient_id}, study_uid=uids, accession=accessions):
+        end_search(search, PURGED)
     for uid in uids:
         if not (pull := pull_of(session, uid)):
             session.add(Pull(key=digest(uid), state=PullState.PURGED))

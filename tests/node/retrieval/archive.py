@@ -1,5 +1,6 @@
 """An archive with the habits of real ones, and a node that pulls from it but analyses nothing."""
 
+import socketserver
 import sys
 import threading
 from contextlib import ExitStack, closing
@@ -11,11 +12,13 @@ import yaml
 from apscheduler.schedulers.background import BackgroundScheduler
 from pydicom import Dataset, uid
 from pynetdicom import AE, evt
+from pynetdicom.transport import ThreadedAssociationServer
 from sqlalchemy import select
 
 from pulmonode.cli import main
 from pulmonode.config.settings import load_settings
 from pulmonode.node.arrivals import Arrivals
+from pulmonode.node.binding import take_up
 from pulmonode.node.data_folder import DataFolder
 from pulmonode.node.database import Database
 from pulmonode.node.listener import listening
@@ -104,10 +107,16 @@ class Archive:
     def start(self):
         handlers = [(evt.EVT_C_FIND, self._find), (evt.EVT_C_GET, self._get), (evt.EVT_C_MOVE, self._move)]
         handlers.append((evt.EVT_CONN_OPEN, tune))
-        self._entity.start_server(("127.0.0.1", self.port), block=False, evt_handlers=handlers)
+        self._server = self._entity.make_server(
+            ("127.0.0.1", self.port), evt_handlers=handlers, server_class=ThreadedAssociationServer
+        )
+        # `start_server` would take half a second to stop.
+        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
         return self
 
     def stop(self):
+        socketserver.BaseServer.shutdown(self._server)
+        self._server.server_close()
         self._entity.shutdown()
 
     @property
@@ -141,8 +150,8 @@ class Station:
     def start(self):
         stack, stop = self._stack, threading.Event()
         stack.enter_context(self.data.claim())
-        self.database = stack.enter_context(closing(Database(self.data.database)))
-        self.database.migrate()
+        self.database = stack.enter_context(closing(Database.of(self.settings)))
+        take_up(self.data, self.database)
         self.arrivals = Arrivals(self.settings, self.database, Spool(self.data))
         stack.enter_context(listening(self.settings, self.arrivals))
         scheduler = BackgroundScheduler(timezone=UTC)

@@ -27,6 +27,7 @@ def queries(tmp_path, content, **options):
         ("PatientID,Order\npn-1,007\npn-2,0123\npn-3,AB9\n", {"by": "accession", "column": "order"}, NUMBERS),
         ("MRN;Study date;Birth date\n01;02/01/2026;1950-01-01\n2;31/01/2026;\n3;;\n", {}, [*VISITS, None]),
         ("1.2.840.1\n1.2.840.2\n", {}, [Query(study_uid="1.2.840.1"), Query(study_uid="1.2.840.2")]),
+        ("Accession,PatientID\n,P1\n,P2\n", {}, [None] * 2),
         ("Accession,x\n*,1\n?,1\nA?,1\nA\\B,1\n,1\nn/a,1\n", {}, [None] * 6),
     ],
 )

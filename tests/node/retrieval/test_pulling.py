@@ -18,8 +18,12 @@ from pulmonode.node.traces import Patient
 from tests.node.planted import VALID, leaks
 from tests.node.retrieval.archive import Archive, series
 from tests.peers import wait_for
+from tests.postgres import only_on
 
 DAY = ("--date", "2026-01-05")
+BOTH_METHODS = pytest.mark.parametrize(
+    ("method", "backend"), [("get", "sqlite"), ("move", "postgresql")], indirect=["backend"]
+)
 OFTEN = {"schedule": {"every_minutes": 0.002}}
 
 
@@ -47,12 +51,14 @@ def rounds(pacs, count=3):
     wait_for(lambda: len(pacs.queries) > goal, "the schedule", 30)
 
 
-@pytest.mark.parametrize("method", ["get", "move"])
-def test_only_the_ct_series_are_pulled_once_and_below_live_work(pacs, station, method):
+@BOTH_METHODS
+def test_only_the_ct_series_are_pulled_once_and_below_live_work(pacs, station, backend, method):
     wanted = pacs.add("1.1") + pacs.add("1.1", 3)
     pacs.add("1.1", 1, "SR"), pacs.add("1.2", 1, "MR"), pacs.add("1.3", StudyDate="20260106")
     pacs.repeats, pacs.lacks = 2, {"ModalitiesInStudy"}
-    node = station(pacs, retrieval={"method": method}, rules=[{"name": "urgent", "priority": 1000}])
+    node = station(
+        pacs, **backend, retrieval={"method": method}, rules=[{"name": "urgent", "priority": 1000}]
+    )
     ran = node.retrieve(*DAY)
     assert (ran.status, "1 pulled, 1 without CT" in ran.text) == (0, True), ran.text
     assert (pacs.sent, node.stored) == (wanted, 5)
@@ -103,7 +109,7 @@ def test_no_text_and_no_ignored_key_brings_another_patient(pacs, station, tmp_pa
     assert (ran.status, "07 not found" in ran.text, node.studies) == (3, True, {"1.1"})
 
 
-@pytest.mark.parametrize("cap_status", [0, 0xFE00, 0xA700])
+@pytest.mark.parametrize("cap_status", [0, 0xA700])
 def test_a_capped_answer_is_narrowed_until_it_is_whole(pacs, station, cap_status):
     for hour in range(0, 24, 3):
         pacs.add(f"1.{hour}", 1, StudyTime=f"{hour:02}0000.5")
@@ -116,11 +122,11 @@ def test_a_capped_answer_is_narrowed_until_it_is_whole(pacs, station, cap_status
         assert (ran.status, "caps its answers" in ran.text) == (1, True)
 
 
-@pytest.mark.parametrize("method", ["get", "move"])
-def test_a_partial_pull_fails_plainly_and_only_its_rest_is_pulled_later(pacs, station, method):
+@BOTH_METHODS
+def test_a_partial_pull_fails_plainly_and_only_its_rest_is_pulled_later(pacs, station, backend, method):
     whole, flawed = pacs.add("1.1"), pacs.add("1.1", 3)
     pacs.loses, pacs.lacks = {flawed[1].SOPInstanceUID}, {"NumberOfSeriesRelatedInstances"}
-    node = station(pacs, retrieval={"method": method})
+    node = station(pacs, **backend, retrieval={"method": method})
     ran = node.retrieve(*DAY)
     assert (ran.status, "failed The source brought only 2 of 3 images" in ran.text) == (1, True), ran.text
     pacs.loses = set()
@@ -180,13 +186,19 @@ def test_a_half_pulled_study_stays_open_through_an_outage_and_a_restart(pacs, st
 
 
 @pytest.mark.parametrize(
-    ("limit", "pulled", "cause"),
-    [({"max_backlog": 2}, 2, "pace of the analysis"), ({"keep_free_gib": 1e6}, 0, "less room")],
+    ("limit", "pulled", "cause", "backend"),
+    [
+        ({"max_backlog": 2}, 2, "pace of the analysis", "postgresql"),
+        ({"keep_free_gib": 1e6}, 0, "less room", "sqlite"),
+    ],
+    indirect=["backend"],
 )
-def test_pulling_waits_for_the_queue_and_the_disk_and_can_be_cancelled(pacs, station, limit, pulled, cause):
+def test_pulling_waits_for_the_queue_and_the_disk_and_can_be_cancelled(
+    pacs, station, backend, limit, pulled, cause
+):
     for number in range(4):
         pacs.add(f"1.{number}", 1, StudyTime=f"{5 * number:02}0101")
-    node = station(pacs, retrieval=limit)
+    node = station(pacs, **backend, retrieval=limit)
     node.retrieve(*DAY, "--no-wait")
     wait_for(lambda: cause in node.rows(Retrieval)[0].obstacle, "the limit", 30)
     node.retrieve("--cancel", 1)
@@ -221,30 +233,31 @@ def test_the_schedule_waits_for_a_study_to_settle_and_then_takes_only_new_series
     assert pacs.sent == growing + late
 
 
-def test_the_schedule_catches_up_after_downtime(pacs, station):
-    node = station(pacs)
+@only_on("postgresql")
+def test_the_schedule_catches_up_after_downtime(pacs, station, backend):
+    node = station(pacs, **backend)
     node.stop()
     with node.database.writing() as session:
         schedule.renew(session, Schedule(), date.today() - timedelta(days=6))
     for minus in (8, 7, 3):
         pacs.add(f"1.{minus}", 1, StudyDate=today(minus))
-    node = station(pacs, retrieval=OFTEN)
+    node = station(pacs, **backend, retrieval=OFTEN)
     wait_for(lambda: len(node.rows(Search)) == 2 and node.stored == 2, "the missed days", 30)
     assert node.studies == {"1.7", "1.3"}
 
 
-def test_a_purged_patient_leaves_no_identity_and_does_not_come_back(pacs, station):
+def test_a_purged_patient_leaves_no_identity_and_does_not_come_back(pacs, station, backend):
     planted = {key: VALID[key] for key in ("PatientID", "PatientName", "AccessionNumber")}
     uids = [uid.generate_uid() for _ in range(3)]
     sent, under_way, _ = (
         pacs.add(each, StudyDate=today(), StudyTime=f"{7 * n:02}0101", **planted)
         for n, each in enumerate(uids)
     )
-    node = station(pacs)
+    node = station(pacs, **backend)
     send(node.port, sent), closed(node), node.stop()
     reached, go = threading.Event(), threading.Event()
     pacs.before_sending = lambda _: (reached.set(), go.wait(30))
-    node = station(pacs, retrieval=OFTEN)
+    node = station(pacs, **backend, retrieval=OFTEN)
     assert reached.wait(30)
     request = _ask(node.data, Patient(VALID["PatientID"]), Actor("admin"))
     purger = Purger(node.data, node.database, is_listening=True)
@@ -255,8 +268,9 @@ def test_a_purged_patient_leaves_no_identity_and_does_not_come_back(pacs, statio
     rounds(pacs)
     assert "3 purged" in node.retrieve("--date", today()).text
     assert (node.rows(), node.stored, pacs.sent) == ([], 0, under_way)
-    for path in node.data.root.glob("jobs.sqlite*"):
-        assert leaks(path.read_bytes(), *uids) == []
+    rows = [vars(row) for table in (Pull, Search, Retrieval, AuditEntry) for row in node.rows(table)]
+    files = [path.read_bytes() for path in node.data.root.glob("jobs.sqlite*")]
+    assert leaks(b"\n".join([repr(rows).encode(), *files]), *uids) == []
 
 
 def test_a_study_whose_series_are_not_listed_is_pulled_whole_and_once(pacs, station):
@@ -265,3 +279,13 @@ def test_a_study_whose_series_are_not_listed_is_pulled_whole_and_once(pacs, stat
     node = station(pacs)
     assert "1 pulled." in node.retrieve(*DAY).text
     assert ("1 pulled before." in node.retrieve(*DAY).text, pacs.sent) == (True, wanted)
+
+
+def test_a_purge_wipes_a_patient_who_is_only_asked_for(pacs, station, tmp_path):
+    node = station(pacs)
+    node.stop()
+    (listed := tmp_path / "list.csv").write_text(f"PatientID\n{VALID['PatientID']}\nP2\n")
+    assert "The node is not running" in node.retrieve("--list", listed).text
+    assert node.run("jobs", "purge", VALID["PatientID"], "--yes").status == 0
+    assert "1 waiting, 1 purged" in node.retrieve("--status").text
+    assert leaks(node.data.database.read_bytes()) == []

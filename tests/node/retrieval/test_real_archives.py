@@ -1,12 +1,13 @@
 import signal
 import subprocess
+import sys
 from io import BytesIO
 from types import SimpleNamespace
 
 import pytest
 
 from tests.certificates import Authority
-from tests.needs import program, pulmonode
+from tests.needs import program
 from tests.node.mishaps import LightNode, small_chest
 from tests.node.planted import VALID, leaks, workflow_tables
 from tests.node.retrieval.archive import series
@@ -94,21 +95,20 @@ def test_a_request_outlives_a_kill_and_is_analysed_with_no_patient_in_the_log(or
     study = orthanc.upload(folder)
     node = LightNode(tmp_path / "node", orthanc, port=orthanc.port_of_node)
     (listed := tmp_path / "cohort.txt").write_text(f"{VALID['AccessionNumber']}\nACC-995511-X\n")
+    node.configure(series={"quiet_seconds": 0.5, "patience_seconds": 1})
     node.start()
+    arguments = [sys.executable, "-m", "pulmonode", "retrieve", "--list", listed, "-c", node.config]
+    command = subprocess.Popen(arguments, stdout=subprocess.PIPE, text=True)
     try:
-        node.process.send_signal(signal.SIGSTOP)
-        asked = pulmonode("retrieve", "--list", listed, "--no-wait", "-c", node.config)
-        assert asked.returncode == 0, asked.stderr
-        node.process.send_signal(signal.SIGCONT)
-        wait_for(node.jobs, "the first image", 60, every=0.005)
+        wait_for(lambda: any(node.data.glob("spool/*/*.dcm")), "the first image", 120, every=0.002)
         node.stop(signal.SIGKILL)
-        node.configure(series={"quiet_seconds": 0.5, "patience_seconds": 1})
         node.start()
         job = node.wait_for_job(scan.series_uid)
-        followed = pulmonode("retrieve", "--follow", 1, "-c", node.config)
+        text, _ = command.communicate(timeout=120)
     finally:
+        command.kill()
         node.stop(signal.SIGKILL)
     assert (job["state"], job["images"], len(node.jobs())) == ("delivered", len(scan.files), 1)
-    assert (followed.returncode, "1 pulled, 1 not found." in followed.stdout) == (3, True)
+    assert (command.returncode, "1 pulled, 1 not found." in text) == (3, True), text
     assert orthanc.datasets(study, "SEG")
     assert leaks(node.log, scan.study_uid) == leaks(workflow_tables(node.data), scan.study_uid) == []
