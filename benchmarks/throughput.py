@@ -228,8 +228,9 @@ def main():
         sizes = {"images": size_of(node.data / "spool"), "results": size_of(node.data / "results")}
         sizes["rows"] = row_bytes(postgres, name) - rows_before
         print(
-            f"{arguments.scans} copies of {arguments.folder.name} ({len(sources)} files), {arguments.profile}, "
-            f"{arguments.workers} worker(s), {os.cpu_count()} cores, {arguments.history:,} earlier jobs"
+            f"{arguments.scans} copies of {arguments.folder.name} ({len(sources)} files), "
+            f"{arguments.profile}, {arguments.workers} worker(s), {os.cpu_count()} cores, "
+            f"{arguments.history:,} earlier jobs"
         )
         report(arguments, run.analysis_seconds(), phases, idle, sizes)
 

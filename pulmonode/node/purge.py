@@ -12,7 +12,7 @@ import uuid
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from sqlalchemy import select
+from sqlalchemy import select, update
 
 from pulmonode.dicom_io.disk import sync
 from pulmonode.errors import TryLater
@@ -136,6 +136,10 @@ class Purger:
             for series_uid in series - {job.series_uid for job in jobs if job.id not in own}:
                 drop(Spool(self._data).folder(series_uid))
             _take_strays(traces, [job for job in jobs if job.id not in own])
+            if not self._is_listening:
+                # Its worker then hands nothing over, and removes what it has written.
+                held = update(Worker).where(Worker.workflow_id.in_(progress.attempts))
+                session.execute(held.values(workflow_id=None, made=None))
             for batch in batches(own):
                 forget(session, batch)
             for job_id in sorted(own):

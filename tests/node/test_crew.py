@@ -7,16 +7,20 @@ from types import SimpleNamespace
 import pytest
 from sqlalchemy import select
 
+from pulmonode.errors import TryLater
 from pulmonode.node import crew as crew_module
 from pulmonode.node import terms
+from pulmonode.node.audit import Actor
 from pulmonode.node.crew import Crew
 from pulmonode.node.dispatcher import next_job
 from pulmonode.node.lease import Lease
 from pulmonode.node.messages import Finished, Made, Stopped
 from pulmonode.node.outcomes import Outcomes
+from pulmonode.node.purge import Purger, purge
 from pulmonode.node.roster import roster
 from pulmonode.node.service import _resume
 from pulmonode.node.tables import Job, Worker
+from pulmonode.node.traces import Patient
 from tests.node.desk import CLASSES, NOWHERE, open_desk
 from tests.postgres import only_on
 
@@ -158,6 +162,27 @@ def test_what_cannot_be_recorded_is_charged_and_a_cancelled_job_takes_no_result(
     bench.finish(lease, "next", outcome=Stopped(kind="refused", reason="Late."))
     bench.run(1, lease)
     assert (bench.job(job), bench.members()[1]) == (("queued", None, 0), 1)
+
+
+def test_a_purge_leaves_nothing_with_a_worker_whether_or_not_the_node_runs(bench):
+    desk, lease = bench.desk, bench.join()
+    bench.give(lease)
+    lease.begin("attempt")
+    purge(desk.data, desk.database, Patient("P1"), by=Actor("ida"), seconds=60)
+    bench.finish(lease)
+    assert list(desk.data.workers.glob("*/*")) == []
+
+    bench.give(lease, "next")
+    lease.begin("next")
+    node = Purger(desk.data, desk.database, is_listening=True)
+    with desk.data.claim(), pytest.raises(TryLater):
+        purge(desk.data, desk.database, Patient("P1"), by=Actor("ida"), seconds=-1)
+    node.run()
+    assert any(desk.data.purges.iterdir())
+    bench.finish(lease, "next")
+    bench.now += 1
+    bench.crew.tend(), node.run()
+    assert [*desk.data.purges.iterdir(), *desk.data.workers.glob("*/*"), *desk.result_files()] == []
 
 
 def test_a_restart_keeps_a_workers_attempt_unless_the_nodes_terms_have_changed(bench):
