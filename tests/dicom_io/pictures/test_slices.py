@@ -72,7 +72,9 @@ def test_every_source_slice_gets_one_overlay_that_names_it(images, loaded, texts
 
 def test_a_key_slice_shows_the_source_image_that_it_names(images, loaded, texts):
     marked = images[25]
-    scans.set_pixels(marked, np.full_like(scans.pixels(marked), -300 - marked.RescaleIntercept))
+    pixels = scans.pixels(marked).copy()
+    pixels[20:42, 20:65] = -300 - marked.RescaleIntercept
+    scans.set_pixels(marked, pixels)
     pictures = drawn(loaded(scans.uneven(images)), key_slices, warnings=("One.", "Two."))
     (sheet,) = (sheet for sheet, source in pictures if source.dataset.SOPInstanceUID == marked.SOPInstanceUID)
     assert len(ink(sheet, HATCH)[0]) > 20_000
