@@ -18,10 +18,12 @@ def check(
     sender: Annotated[str, typer.Option(help="The AE title that would send FOLDER.")] = "",
     called: Annotated[str, typer.Option(help="The AE title that it would call; ours if left out.")] = "",
 ) -> None:
-    """Validate the settings, and try each secret, certificate and destination, and the source."""
+    """Validate the settings, and try the data folder and each server, secret and certificate."""
     from pulmonode.config.settings import load_settings
+    from pulmonode.node.probe import try_data_folder
 
     settings = load_settings(config)
+    try_data_folder(settings)
     host, port = settings.listen_address
     senders = ", ".join(allowed.ae_title for allowed in settings.senders) or "this machine only"
     scores = _scores(settings)
@@ -35,9 +37,11 @@ def check(
     if folder:
         _explain_routing(folder, settings, sender, called or settings.listener.ae_title)
     if unusable:
-        raise SettingsError(f"A secret or certificate cannot be used for: {', '.join(unusable)}.")
+        raise SettingsError(
+            f"The settings, a secret or a certificate cannot be used for: {', '.join(unusable)}."
+        )
     if unready:
-        raise TryLater(f"The settings are valid, but these destinations are not ready: {', '.join(unready)}.")
+        raise TryLater(f"The settings are valid, but these are not ready: {', '.join(unready)}.")
     if not can_retrieve:
         raise TryLater("The settings are valid, but the source for retrieval is not ready.")
 

@@ -1,5 +1,5 @@
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Annotated
 
 import typer
@@ -18,12 +18,18 @@ def password(
 ) -> None:
     """Make a new password for the status page. It counts at once, and ends the user's logins."""
     from pulmonode.config.settings import load_settings
+    from pulmonode.node import audit
+    from pulmonode.node.database import NoNodeYet
+    from pulmonode.node.history import History
     from pulmonode.node.status.users import Users, new_password, user_name
 
     if ask and remove:
         raise SettingsError("Give --ask or --remove, not both.")
     settings, user = load_settings(config), user_name(user)
-    users = Users(settings.status)
+    users, history = Users(settings.status), None
+    # Before a node's first start there is no trail, and nothing that a password guards.
+    with suppress(NoNodeYet):
+        history = History.of(settings)
     if remove:
         users.remove(user)
         typer.echo(f"{user} is removed.")
@@ -33,19 +39,10 @@ def password(
     else:
         users.set_password(user, made := new_password())
         typer.echo(f"The password of {user}, which is not shown again: {made}")
-
-    from pulmonode.node import audit
-    from pulmonode.node.history import History
-
-    try:
-        history = History.of(settings)
-    except SettingsError:
-        # Before a node's first start there is no trail, and nothing that a password guards.
-        return
-    with closing(history.database), history.database.writing() as session:
-        audit.record(
-            session, audit.Act.REMOVED_USER if remove else audit.Act.SET_PASSWORD, operator(), detail=user
-        )
+    if history:
+        act = audit.Act.REMOVED_USER if remove else audit.Act.SET_PASSWORD
+        with closing(history.database), history.database.writing() as session:
+            audit.record(session, act, operator(), detail=user)
 
 
 def _ask() -> str:

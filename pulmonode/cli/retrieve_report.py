@@ -12,7 +12,7 @@ from pulmonode.cli.bars import progress_bars
 from pulmonode.cli.shared import print_table, printable, record_reading
 from pulmonode.config.settings import Settings
 from pulmonode.dicom_io.errors import hushed
-from pulmonode.errors import SettingsError, TryLater, UnfitInput
+from pulmonode.errors import TryLater, UnfitInput
 from pulmonode.node.audit import Act
 from pulmonode.node.history import History
 from pulmonode.node.retrieval import ledger, report
@@ -38,13 +38,14 @@ def questions_of(entries: Sequence[Entry]) -> list[tuple[str, Query]]:
 
 
 def dry_run(settings: Settings, entries: Sequence[Entry]) -> None:
+    from pulmonode.node.database import NoNodeYet
     from pulmonode.node.retrieval import trial
 
     typer.echo(f"Asking {settings.retrieval.peer(settings.destinations).address}.")
     questions, found = questions_of(entries), []
     with ExitStack() as stack, hushed(), progress_bars() as bar:
         database = None
-        with suppress(SettingsError):
+        with suppress(NoNodeYet):
             history = History.of(settings)
             database = stack.enter_context(closing(history.database))
             record_reading(history, Act.LISTED, detail="studies at the source")

@@ -65,6 +65,22 @@ class DataFolder:
     def _folders(self) -> list[Path]:
         return [self.spool, self.results, self.scratch, self.workers, self.purges]
 
+    def require_usable(self) -> None:
+        """That this user can make the folder, or write all that a node opens in it. It changes nothing."""
+        # Unlike Path.exists, it does not raise inside a folder that is closed to us.
+        nearest = next(each for each in (self.root, *self.root.parents) if os.access(each, os.F_OK))
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK, effective_ids=True)):
+            raise SettingsError(
+                f"data_dir: this user cannot write in {nearest}. "
+                f"Make {self.root} a folder of the node's user, or choose another."
+            )
+        for path in (*self._folders, *self.root.glob("*.sqlite*"), *self.root.glob("node.lock")):
+            if path.exists() and not os.access(path, os.R_OK | os.W_OK, effective_ids=True):
+                raise SettingsError(
+                    f"data_dir: this user cannot write {path}. "
+                    "Give the folder and its content to the node's user."
+                )
+
     @contextmanager
     def claim(self) -> Iterator[None]:
         """Create the folder, keep other nodes out, and keep all that this process writes from other users.

@@ -18,6 +18,10 @@ from pulmonode.node.tables import Event, Node
 logger = logging.getLogger(__name__)
 
 
+class NoNodeYet(SettingsError):
+    """There is no job table to open, and nothing is wrong."""
+
+
 class Database:
     def __init__(self, place: Path | PostgreSQL) -> None:
         self.backend = SQLite(place) if isinstance(place, Path) else place
@@ -49,9 +53,7 @@ class Database:
         try:
             if not (database.goes_with(data) if database.server else data.database.exists()):
                 where = " with this database" if database.server else ""
-                raise SettingsError(
-                    f"data_dir: no node has run on {data.root}{where} yet, so it holds no jobs."
-                )
+                raise NoNodeYet(f"data_dir: no node has run on {data.root}{where} yet, so it holds no jobs.")
         except SettingsError:
             database.close()
             raise

@@ -55,6 +55,7 @@ def running(
     A start that takes long is broken off with TryLater when `is_wanted` turns false.
     """
     data = DataFolder(settings.data_dir)
+    data.require_usable()
     with ExitStack() as stack:
         database = stack.enter_context(closing(Database.of(settings)))
         stack.enter_context(data.claim())

@@ -30,6 +30,16 @@ def test_each_destination_that_is_not_ready_is_named_with_the_cause(tmp_path):
     assert "does not take Segmentation Storage" in done.stdout
 
 
+def test_it_tries_the_database_and_the_data_folder(tmp_path, postgres):
+    node = Node(tmp_path, {"share": {"folder": str(tmp_path)}}, database=postgres.create())
+    done = pulmonode("check", cwd=tmp_path)
+    assert (done.returncode, "lets the node in" in done.stdout) == (0, True)
+    node.configure(data_dir="pulmonode.yaml/data")
+    for command in ("check", "serve"):
+        done = pulmonode(command, cwd=tmp_path)
+        assert (done.returncode, "data_dir: this user cannot write in" in done.stderr) == (2, True)
+
+
 def test_wrong_or_missing_settings_exit_with_2(tmp_path):
     missing = pulmonode("check", cwd=tmp_path)
     (tmp_path / "pulmonode.yaml").write_text("destination: {}")

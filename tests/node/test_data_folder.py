@@ -2,7 +2,9 @@
 
 import os
 import stat
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -80,3 +82,18 @@ def test_a_command_leaves_only_files_of_the_nodes_user(tmp_path, careless_umask)
         if owner == SERVICE_USER:
             with pytest.raises(SettingsError, match="Run the node as that user"), desk.data.claim():
                 pass
+
+
+def test_a_file_that_the_nodes_user_cannot_write_is_named():
+    is_root = os.geteuid() == 0
+    with tempfile.TemporaryDirectory() as name:
+        data = DataFolder(Path(name))
+        data.root.chmod(0o777)
+        data.require_usable()
+        data.database.touch(0o444)
+        try:
+            os.seteuid(65534 if is_root else os.geteuid())
+            with pytest.raises(SettingsError, match=r"data_dir: this user cannot write .*jobs\.sqlite"):
+                data.require_usable()
+        finally:
+            os.seteuid(os.getuid())

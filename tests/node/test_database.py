@@ -111,6 +111,18 @@ def test_a_writer_that_freezes_loses_the_lock_and_cannot_commit(desk, other, mon
 
 
 @only_on("postgresql")
+def test_a_worker_that_freezes_in_the_workflow_tables_loses_its_locks(desk, other, monkeypatch):
+    monkeypatch.setattr(postgresql, "WORKFLOW_SILENCE_SECONDS", 1)
+    engine = other.backend.workflow_engine(desk.data.workflows)
+    with engine.connect() as frozen:
+        frozen.execute(text("LOCK TABLE jobs"))
+        assert desk.add("queued") == 1
+        with pytest.raises(DBAPIError):
+            frozen.commit()
+    engine.dispose()
+
+
+@only_on("postgresql")
 def test_a_node_that_is_displaced_during_a_restart_of_the_server_writes_nothing(desk, other, postgres):
     desk.database.server.claim()
     postgres.stop(), postgres.start()

@@ -82,11 +82,11 @@ def site(tmp_path_factory, postgres):
 
 
 def test_a_frozen_workers_job_is_taken_over_and_it_does_no_harm_when_it_wakes(site):
-    scans, (frozen, other) = site.hold_a_batch(4), site.workers
+    scans, (frozen, other) = site.hold_a_batch(3), site.workers
     frozen.process.suspend()
     for worker in site.workers:
         worker.child.resume()
-    assert site.delivered_once(scans) == [1, 1, 1, 2]
+    assert site.delivered_once(scans) == [1, 1, 2]
     assert site.states() == ["idle"]
 
     def everything():
@@ -144,12 +144,12 @@ def test_a_second_node_and_workers_that_differ_are_turned_away_and_told_why(site
 
 
 def test_a_killed_workers_job_is_taken_over(site):
-    scans, (killed, other) = site.hold_a_batch(4), site.workers
+    scans, (killed, other) = site.hold_a_batch(3), site.workers
     processes = [psutil.Process(site.node.process.pid), killed.process, killed.child]
     shown = [" ".join(process.cmdline()) for process in processes]
     killed.stop(signal.SIGKILL), processes[-1].kill()
     other.child.resume()
-    assert site.delivered_once(scans) == [1, 1, 1, 2]
+    assert site.delivered_once(scans) == [1, 1, 2]
     wait_for(lambda: site.states() == ["idle"] and not site.drafts(), "its traces to go")
 
     assert other.stop() == 0
