@@ -3,6 +3,7 @@
 The pipeline is imported on first use, so that unfit input is refused before torch has loaded.
 """
 
+import gc
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from pulmonode.dicom_io.results import Result, ResultObject, require_replaceable
 from pulmonode.dicom_io.series import Series, load_series
 from pulmonode.dicom_io.succession import Digest
 from pulmonode.findings import Findings, GivenMasks
+from pulmonode.memory import give_back_memory
 from pulmonode.progress import Progress, quiet
 from pulmonode.volume import Volume
 
@@ -27,6 +29,10 @@ def warm_up(profile: Profile) -> None:
 
     pipeline.warm_up(profile)
     objects.warm_up()
+    # What is loaded by now stays, and each full collection would otherwise walk through all of it.
+    gc.collect()
+    gc.freeze()
+    give_back_memory()
 
 
 def analyze(
@@ -89,5 +95,6 @@ def analyze_loaded(
     findings = pipeline.analyze(series.volume, profile, masks=masks, context=context, progress=progress)
     progress("write", 0, 1)
     result = write_result(series, findings, out, wanted, standing)
+    give_back_memory()
     progress("write", 1, 1)
     return result

@@ -12,6 +12,7 @@ from pulmonode.analysis.radiomics import step as radiomics
 from pulmonode.config.profile import Profile
 from pulmonode.config.segmentation import SegmentationSettings
 from pulmonode.findings import Context, Findings, GivenMasks, Measured, Provenance
+from pulmonode.memory import give_back_memory
 from pulmonode.models import extraction, lesion_scores, prognosis
 from pulmonode.models.segmentation import load_engines, segment
 from pulmonode.phantom import make_phantom
@@ -30,6 +31,7 @@ def analyze(
 ) -> Findings:
     """Raises NothingToAnalyse if the scan shows no lungs, and UnfitInput if its masks cannot be trusted."""
     found = segment(volume, profile.segmentation, given=masks, progress=progress)
+    give_back_memory()
     steps = [
         densitometry.measure(volume, found.masks, profile.densitometry, progress, no_lobes=found.no_lobes)
     ]
@@ -77,7 +79,8 @@ def warm_up(profile: Profile) -> None:
     """Load the weights and compile the kernels, so that the first scan is as quick as the next."""
     load_engines(profile.segmentation)
     prognosis.warm_up(profile)
-    phantom = make_phantom(spacing_mm=(2.0, 4.0, 4.0))
+    # On a coarser grid the lobes would be withheld, and their kernels left for the first scan to compile.
+    phantom = make_phantom(spacing_mm=(2.0, 3.0, 3.0))
     for volume in (phantom, replace(phantom, hu=phantom.hu.astype(np.float32))):
         found = segment(volume, SegmentationSettings(device=profile.segmentation.device))
         densitometry.measure(volume, found.masks, profile.densitometry, quiet, no_lobes=found.no_lobes)

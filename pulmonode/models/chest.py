@@ -86,14 +86,14 @@ def _label(hu: Field, lung: Field, left: Field, opacity: Field) -> tuple[Labels,
 
 
 def _in_slabs(network: Network, hu: Field) -> Field:
-    inputs = chest_inputs(torch.from_numpy(hu))
+    image = torch.from_numpy(hu)
     if len(hu) <= SLAB_SLICES:
-        return network(inputs)
+        return network(image, chest_inputs)
     logits = np.empty((network.design.outputs, *hu.shape), np.float32)
     step = SLAB_SLICES - 2 * OVERLAP_SLICES
     for start in range(0, len(hu), step):
         first = max(start - OVERLAP_SLICES, 0)
-        slab = network(inputs[:, first : start + step + OVERLAP_SLICES])
+        slab = network(image[first : start + step + OVERLAP_SLICES], chest_inputs)
         logits[:, start : start + step] = slab[:, start - first : start - first + step]
     return logits
 

@@ -34,7 +34,7 @@ def lobe_inputs(sides: torch.Tensor, evidence: torch.Tensor) -> torch.Tensor:
 
 def segment_lobes(network: Network, lungs: Labels, spacing_mm: Spacing, volume: Volume | None) -> Labels:
     """Divide `lungs` into lobes. Without a `volume` to find fissures in, shape alone decides."""
-    lobes = np.zeros_like(lungs)
+    lobes = np.zeros(lungs.shape, np.uint8)
     box = bounding_box(lungs)
     if box is None:
         return lobes

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -13,11 +14,14 @@ from safetensors import SafetensorError, safe_open
 
 from pulmonode.analysis.grid import Field
 from pulmonode.errors import SettingsError
-from pulmonode.models.unet import UNet
+from pulmonode.models.unet import UNet, fold
 from pulmonode.volume import Spacing
 
 FORMAT = 1
 SHIPPED = Path(__file__).with_name("weights")
+# What works voxel by voxel takes so many slices at a time. They stay in the cache and reuse their memory,
+# where the whole would cost as much in page faults as the convolutions do in arithmetic.
+SLICES_AT_ONCE = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,10 +103,29 @@ class Network:
         self._unet = unet.to(self.device, self.precision, memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
 
     @torch.inference_mode()
-    def __call__(self, inputs: torch.Tensor) -> Field:
-        """Logits (outputs, z, y, x) for inputs (channels, z, y, x)."""
-        logits = self._unet(inputs[None].to(self.device, self.precision))[0]
-        return np.asarray(logits.to("cpu", torch.float32, memory_format=torch.contiguous_format))
+    def __call__(
+        self, image: torch.Tensor, inputs: Callable[[torch.Tensor], torch.Tensor] = torch.asarray
+    ) -> Field:
+        """Logits (outputs, z, y, x) of `image` (…, z, y, x), whose channels `inputs` makes voxel by voxel."""
+        shape = image.shape[-3:]
+        folded = torch.empty(
+            (1, 8 * self.design.inputs, *(size // 2 for size in shape)),
+            dtype=self.precision,
+            device=self.device,
+            memory_format=torch.channels_last_3d,
+        )
+        for part, target in zip(image.split(SLICES_AT_ONCE, -3), _in_parts(folded), strict=True):
+            target.copy_(fold(inputs(part)[None]))
+        features = self._unet.features(folded)
+        logits = np.empty((self.design.outputs, *shape), np.float32)
+        targets = torch.from_numpy(logits).split(SLICES_AT_ONCE, -3)
+        for target, deep, plain in zip(targets, _in_parts(features), _in_parts(folded), strict=True):
+            target.copy_(self._unet.logits(deep, plain)[0])
+        return logits
+
+
+def _in_parts(folded: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    return folded.split(SLICES_AT_ONCE // 2, -3)
 
 
 @lru_cache(maxsize=8)

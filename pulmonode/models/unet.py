@@ -26,7 +26,7 @@ class _Layer(nn.Module):
 
 class _Residual(_Layer):
     def forward(self, x: Tensor) -> Tensor:
-        return (self.norm(self.conv(x)) + x).relu_()
+        return self.norm(self.conv(x)).add_(x).relu_()
 
 
 class UNet(nn.Module):
@@ -46,15 +46,23 @@ class UNet(nn.Module):
         self.head = nn.Sequential(_Layer(widths[0] + 8 * inputs, 48, 1), nn.Conv3d(48, 8 * outputs, 1))
 
     def forward(self, x: Tensor) -> Tensor:
-        folded = _fold(x)
+        folded = fold(x)
+        return self.logits(self.features(folded), folded)
+
+    def features(self, folded: Tensor) -> Tensor:
         x = self.stem(folded)
         skips = []
         for down in self.down:
             skips.append(x)
             x = down(x)
         for narrow, up in zip(self.narrow[::-1], self.up[::-1], strict=True):
-            x = up(_unfold(narrow(x)) + skips.pop())
-        return _unfold(self.head(torch.cat([x, folded], dim=1)))
+            x = _unfold(narrow(x)).add_(skips.pop())
+            x = up(x)
+        return x
+
+    def logits(self, features: Tensor, folded: Tensor) -> Tensor:
+        """Each block's logits come from that block alone, so any part may be given."""
+        return _unfold(self.head(torch.cat([features, folded], dim=1)))
 
     def fuse(self) -> None:
         """Merge each normalisation into its convolution. The network can then only be applied."""
@@ -64,7 +72,7 @@ class UNet(nn.Module):
                 layer.conv, layer.norm = fuse_conv_bn_eval(layer.conv, layer.norm), nn.Identity()
 
 
-def _fold(x: Tensor) -> Tensor:
+def fold(x: Tensor) -> Tensor:
     n, c, d, h, w = x.shape
     blocks = x.reshape(n, c, d // 2, 2, h // 2, 2, w // 2, 2).permute(0, 2, 4, 6, 3, 5, 7, 1)
     return blocks.reshape(n, d // 2, h // 2, w // 2, 8 * c).permute(0, 4, 1, 2, 3)
