@@ -1,14 +1,18 @@
 """Progress bars on standard error, so that standard output holds only results."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from pulmonode.progress import Progress
+from pulmonode.progress import Progress, quiet
 
 
 @contextmanager
 def progress_bars() -> Iterator[Progress]:
     """One bar per stage, shown on a terminal only."""
+    if not sys.stderr.isatty():
+        yield quiet
+        return
     from rich import progress
     from rich.console import Console
 

@@ -27,7 +27,7 @@ def entropy(
 
     from pulmonode.analysis.entropy.multiscale import multiscale_entropy
     from pulmonode.config.profile import load_profile
-    from pulmonode.dicom_io.images import read_as_stored
+    from pulmonode.dicom_io.image_files import read_as_stored
 
     settings = load_profile(profile).entropy
     if settings is None:

@@ -28,7 +28,7 @@ def features(
 
     from pulmonode.analysis.radiomics.engine import causes, evaluate
     from pulmonode.analysis.radiomics.preparation import read_images
-    from pulmonode.dicom_io.images import read_as_stored
+    from pulmonode.dicom_io.image_files import read_as_stored
 
     images = read_as_stored(image), read_as_stored(mask)
     with progress_bars() as progress:

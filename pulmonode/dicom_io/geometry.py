@@ -9,10 +9,11 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from pulmonode.dicom_io.headers import Vector
 from pulmonode.dicom_io.limits import MAX_EXTENT_MM, MAX_VOXELS, MIN_PIXEL_MM
 from pulmonode.errors import IncompleteSeries, UnfitInput
 from pulmonode.volume import Gap, Spacing, name_gaps
+
+Vector = NDArray[np.float64]
 
 MAX_STEP_MM = 15
 MAX_OBLIQUE_DEGREES = 35

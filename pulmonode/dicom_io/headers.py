@@ -10,15 +10,13 @@ from typing import Any, BinaryIO
 
 import numpy as np
 import pydicom
-from numpy.typing import NDArray
 from pydicom.dataset import Dataset, FileMetaDataset
 from pydicom.filereader import read_dataset, read_preamble
 from pydicom.uid import DeflatedExplicitVRLittleEndian, ExplicitVRLittleEndian, ImplicitVRLittleEndian
 
+from pulmonode.dicom_io.geometry import Vector
 from pulmonode.dicom_io.limits import MAX_HEADER_BYTES, MAX_VOXELS, MIN_PIXEL_MM
 from pulmonode.errors import UnfitInput
-
-Vector = NDArray[np.float64]
 
 _PIXEL_DATA = 0x7FE00010
 # No length in mm, and no cosine, comes near this. Larger ones would overflow in the geometry.

@@ -10,16 +10,16 @@ from numpy.typing import NDArray
 from pulmonode.dicom_io.geometry import (
     Orientation,
     Stack,
+    Vector,
     affine_of,
     require_body_sized,
-    require_within_limit,
 )
-from pulmonode.dicom_io.headers import Vector, is_dicom
+from pulmonode.dicom_io.headers import is_dicom
+from pulmonode.dicom_io.image_files import existing, read_image_file
 from pulmonode.dicom_io.masks import Meaning, as_labels, place, read_seg
-from pulmonode.dicom_io.nifti import require_sound_nifti
 from pulmonode.dicom_io.series import Series, find_series, load_series
 from pulmonode.dicom_io.slices import require_air
-from pulmonode.errors import IncompleteSeries, NothingToAnalyse, SettingsError, UnfitInput
+from pulmonode.errors import IncompleteSeries, NothingToAnalyse, UnfitInput
 from pulmonode.progress import Progress, quiet
 from pulmonode.volume import Labels, Volume, name_gaps
 
@@ -53,7 +53,7 @@ class Image:
         A SEG gives its segment numbers or, with `meaning` set to Lung or Opacity, the labels that its
         segments name: five lobes then become two lungs.
         """
-        path = _existing(path)
+        path = existing(path)
         stored = np.zeros(self._shape, np.uint8)
         if is_dicom(path):
             read_seg(path, stored, self._affine, self._positions(), meaning)
@@ -70,7 +70,7 @@ class Image:
 
 def read_image(path: Path | str, *, hu: bool = True, progress: Progress = quiet) -> Image:
     """Read a CT in any orientation. With `hu` off, a file may hold other values, such as a mask's."""
-    path = _existing(path)
+    path = existing(path)
     if path.is_dir() or is_dicom(path):
         return Image.of_series(_only_series(path, progress))
     image = _read_volume_file(path)
@@ -84,12 +84,8 @@ def read_image(path: Path | str, *, hu: bool = True, progress: Progress = quiet)
     return Image(volume, orientation, stored.shape, affine)
 
 
-def read_as_stored(path: Path | str) -> sitk.Image:
-    """The image with its own axes and values. A DICOM folder is checked as a series, and is in HU."""
-    path = _existing(path)
-    if not path.is_dir():
-        return _read_file(path)
-    series = _only_series(path, quiet)
+def read_series_as_stored(folder: Path) -> sitk.Image:
+    series = _only_series(folder, quiet)
     require_no_gaps(series.volume)
     if not series.stack.is_regular:
         raise UnfitInput(
@@ -104,12 +100,6 @@ def require_no_gaps(volume: Volume) -> None:
         raise IncompleteSeries(f"Slices are missing. Gaps: {name_gaps([gap.words for gap in volume.gaps])}.")
 
 
-def _existing(path: Path | str) -> Path:
-    if not Path(path).exists():
-        raise SettingsError(f"{path} does not exist.")
-    return Path(path)
-
-
 def _only_series(path: Path, progress: Progress) -> Series:
     found = find_series(path)
     if not found:
@@ -120,24 +110,8 @@ def _only_series(path: Path, progress: Progress) -> Series:
     return load_series((ct or found)[0].files, progress=progress)
 
 
-def _read_file(path: Path) -> sitk.Image:
-    reader = sitk.ImageFileReader()
-    reader.SetFileName(str(path))
-    try:
-        reader.ReadImageInformation()
-        require_within_limit(reader.GetSize())
-        if path.name.lower().endswith((".nii", ".nii.gz")):
-            require_sound_nifti(path, reader)
-        image = reader.Execute()
-    except RuntimeError:
-        raise UnfitInput(f"{path} is damaged, or is not an image that SimpleITK reads.") from None
-    if image.GetNumberOfComponentsPerPixel() != 1:
-        raise UnfitInput(f"{path} has several values per voxel, where one is needed.")
-    return image[:, :, :, 0] if image.GetSize()[3:] == (1,) else image
-
-
 def _read_volume_file(path: Path) -> sitk.Image:
-    image = _read_file(path)
+    image = read_image_file(path)
     if image.GetDimension() != 3:
         raise UnfitInput(f"{path} has {image.GetDimension()} dimensions, where 3 are needed.")
     return image
@@ -147,7 +121,7 @@ def _as_hu(stored: NDArray) -> NDArray:
     """A copy, since the view dies with its image."""
     with np.errstate(invalid="ignore"):
         whole = stored.astype(np.int16)
-    if stored.dtype == np.int16 or np.array_equal(whole, stored):
+    if np.can_cast(stored.dtype, np.int16) or np.array_equal(whole, stored):
         return whole
     if not np.isfinite(stored).all():
         raise UnfitInput("The image holds NaN or infinite values.")

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from pydicom.dataset import Dataset
 
 from pulmonode.dicom_io.errors import hushed, unfit_if_damaged
-from pulmonode.dicom_io.geometry import affine_of
-from pulmonode.dicom_io.headers import Vector, frame_count, frame_plane, functional_group, read_file, text
+from pulmonode.dicom_io.geometry import Vector, affine_of
+from pulmonode.dicom_io.headers import frame_count, frame_plane, functional_group, read_file, text
 from pulmonode.dicom_io.pixels import decode_frame
 from pulmonode.errors import UnfitInput
 from pulmonode.findings import Lung, Opacity

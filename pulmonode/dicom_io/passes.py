@@ -5,7 +5,8 @@ from collections.abc import Callable, Hashable
 
 import numpy as np
 
-from pulmonode.dicom_io.headers import Vector, number, text
+from pulmonode.dicom_io.geometry import Vector
+from pulmonode.dicom_io.headers import number, text
 from pulmonode.dicom_io.slices import Slice
 from pulmonode.errors import UnfitInput
 

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from pydicom.dataset import Dataset
 
 from pulmonode.dicom_io.errors import unfit_if_damaged
-from pulmonode.dicom_io.headers import Vector, frame_plane, functional_group, number, text, values
+from pulmonode.dicom_io.geometry import Vector
+from pulmonode.dicom_io.headers import frame_plane, functional_group, number, text, values
 from pulmonode.dicom_io.limits import MAX_MATRIX
 from pulmonode.dicom_io.pixels import decode_frame
 from pulmonode.errors import NothingToAnalyse, UnfitInput

@@ -5,17 +5,18 @@ Loading runs no code from the folder: skops builds only the types that it trusts
 
 import hashlib
 import json
+import sys
 import warnings
 import zipfile
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 import pandas as pd
 import sklearn
-import skops.io
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 
@@ -34,6 +35,7 @@ MAX_BYTES = 200_000_000
 PROBE_ROWS = 8
 OBJECTIONS_SHOWN = 3
 
+_TORCH_ADAPTER = "sklearn.externals.array_api_compat.torch"
 _TRUSTED = [
     "numpy.dtype",
     "sklearn.calibration._CalibratedClassifier",
@@ -132,7 +134,7 @@ def save_bundle(
         rows=made_up.to_numpy().tolist(), probabilities=_predict(estimators, branch, made_up).tolist()
     )
     behaviour = (inputs, branch, threshold, _predict(estimators, branch, training).round(9).tolist())
-    stored = skops.io.dumps(estimators, compression=zipfile.ZIP_DEFLATED)
+    stored = _skops().dumps(estimators, compression=zipfile.ZIP_DEFLATED)
     card = Card(
         name=name,
         version=hashlib.sha256(repr(behaviour).encode()).hexdigest()[:8],
@@ -167,12 +169,12 @@ def load_bundle(folder: Path) -> Bundle:
         with zipfile.ZipFile(BytesIO(stored)) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
                 raise ValueError(f"it unpacks to over the limit of {MAX_BYTES:,} bytes")
-        if foreign := set(skops.io.get_untrusted_types(data=stored)) - set(_TRUSTED):
+        if foreign := set(_skops().get_untrusted_types(data=stored)) - set(_TRUSTED):
             raise ValueError(f"it holds types that a model may not use: {', '.join(sorted(foreign))}")
         with warnings.catch_warnings():
             # The probe tells whether another version of scikit-learn matters.
             warnings.simplefilter("ignore", sklearn.exceptions.InconsistentVersionWarning)
-            bundle = Bundle(card, skops.io.loads(stored, trusted=_TRUSTED))
+            bundle = Bundle(card, _skops().loads(stored, trusted=_TRUSTED))
         now = bundle.probabilities(pd.DataFrame(card.probe.rows, columns=bundle.columns))
         if not np.allclose(now, card.probe.probabilities, rtol=0, atol=1e-6):
             raise ValueError("it no longer gives the probabilities that it gave when it was saved")
@@ -186,6 +188,17 @@ def load_bundle(folder: Path) -> Bundle:
 def folder_of(model: Path) -> Path:
     """A model may also be named by one of its two files."""
     return model.parent if model.name in (CARD_FILE, ESTIMATOR_FILE) else model
+
+
+def _skops() -> ModuleType:
+    """As it loads, skops imports every package in scikit-learn that it can. One would load all of torch."""
+    sys.modules.setdefault(_TORCH_ADAPTER, None)  # type: ignore[arg-type]
+    try:
+        import skops.io
+    finally:
+        if sys.modules.get(_TORCH_ADAPTER, False) is None:
+            del sys.modules[_TORCH_ADAPTER]
+    return skops.io
 
 
 def _predict(estimators: list[BaseEstimator], branch: Branch | None, table: pd.DataFrame) -> NDArray:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
-from pulmonode.dicom_io.images import read_as_stored
+from pulmonode.dicom_io.image_files import read_as_stored
 from tests.analysis.radiomics.peer import differences, itk, theirs
 from tests.needs import pulmonode
 

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
-from pulmonode.dicom_io.images import Image, read_as_stored, read_image
+from pulmonode.dicom_io.image_files import read_as_stored
+from pulmonode.dicom_io.images import Image, read_image
 from pulmonode.dicom_io.results import write_result
 from pulmonode.dicom_io.series import load_series
 from pulmonode.dicom_io.synthetic import write_ct_series

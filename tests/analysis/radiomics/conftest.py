@@ -3,7 +3,7 @@ import pytest
 import SimpleITK as sitk
 from scipy import ndimage
 
-from pulmonode.dicom_io.images import read_as_stored
+from pulmonode.dicom_io.image_files import read_as_stored
 
 
 @pytest.fixture(scope="session")
