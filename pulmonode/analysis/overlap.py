@@ -1,7 +1,6 @@
 """How well one mask matches another."""
 
 import numpy as np
-from scipy import ndimage
 from scipy.spatial import KDTree
 
 from pulmonode.analysis.grid import bounding_box
@@ -35,12 +34,25 @@ def surface_distances(
 ) -> np.ndarray:
     """From each surface voxel of either mask, or those `within` a region, to the other mask's surface."""
     box = bounding_box(first | second, 1)
-    surfaces = [mask[box] & ~ndimage.binary_erosion(mask[box]) for mask in (first, second)]
-    return np.concatenate(
-        [
-            KDTree(np.argwhere(other) * spacing_mm).query(
-                np.argwhere(own if within is None else own & within[box]) * spacing_mm, workers=-1
-            )[0]
-            for own, other in (surfaces, surfaces[::-1])
-        ]
-    )
+    surfaces = [_surface(mask[box]) for mask in (first, second)]
+
+    def points_mm(mask: Mask) -> np.ndarray:
+        return np.transpose(np.unravel_index(np.flatnonzero(mask), mask.shape)) * spacing_mm
+
+    def distances(own: Mask, other: Mask) -> np.ndarray:
+        own = own if within is None else own & within[box]
+        found, apart = np.zeros(np.count_nonzero(own)), ~other[own]
+        tree = KDTree(points_mm(other), balanced_tree=False)
+        found[apart] = tree.query(points_mm(own & ~other), workers=-1)[0]
+        return found
+
+    return np.concatenate([distances(*surfaces), distances(*surfaces[::-1])])
+
+
+def _surface(mask: Mask) -> Mask:
+    """The voxels with a face on the background, or on the edge of the array."""
+    padded, inner = np.pad(mask, 1), mask.copy()
+    for axis in range(mask.ndim):
+        for side in (slice(None, -2), slice(2, None)):
+            inner &= padded[tuple(side if each == axis else slice(1, -1) for each in range(mask.ndim))]
+    return mask & ~inner
