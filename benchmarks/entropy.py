@@ -1,18 +1,13 @@
 """Entropy of a 50-voxel cube of real lung at ten scales, beside plain NumPy.
 
-    python benchmarks/entropy.py [SERIES]
+    python -m benchmarks.entropy [SERIES]
 
 Plain NumPy would take minutes, so it is timed on a corner of the cube and scaled by the number of pairs.
 """
 
-import argparse
-import os
-import runpy
-import time
-from pathlib import Path
-
 import numpy as np
 
+from benchmarks.measure import BENCHMARK_CHEST, measured, parser_for
 from pulmonode.analysis.compiled import thread_count
 from pulmonode.analysis.entropy.cube import place_cube
 from pulmonode.analysis.entropy.multiscale import multiscale_entropy
@@ -21,27 +16,15 @@ from pulmonode.config.profile import load_profile
 from pulmonode.dicom_io.images import read_image
 from pulmonode.findings import Lung
 from pulmonode.models.segmentation import segment
+from tests.analysis.entropy.plain import plain_entropy
 
-ROOT = Path(__file__).resolve().parents[1]
-DATA = Path(os.environ.get("PULMONODE_TEST_DATA", ROOT.parent / "shared" / "data"))
 PLAIN_EDGE = 22
 TARGET_RATIO = 400
 
-plain_entropy = runpy.run_path(str(ROOT / "tests" / "analysis" / "entropy" / "plain.py"))["plain_entropy"]
-
-
-def best_of(runs, work):
-    seconds = []
-    for _ in range(runs):
-        start = time.perf_counter()
-        result = work()
-        seconds.append(time.perf_counter() - start)
-    return min(seconds), result
-
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("series", nargs="?", default=DATA / "series" / "covid-ricord")
+    parser = parser_for(__doc__)
+    parser.add_argument("series", nargs="?", default=BENCHMARK_CHEST)
     volume = read_image(parser.parse_args().series).volume
     profile = load_profile()
     settings, edge = profile.entropy, profile.entropy.cube_voxels
@@ -57,10 +40,11 @@ def main():
         return sum(pair_count((len(image) // scale,) * 3, settings.m) for scale in scales)
 
     ours_on_part = multiscale_entropy(part).entropy
-    plain_seconds, plain = best_of(2, lambda: plain_entropy(part))
+    plain_cost, plain = measured(plain_entropy, part, runs=2)
+    plain_seconds = plain_cost.seconds
     difference = np.nanmax(np.abs(np.array(ours_on_part, float) - np.array(plain, float)))
     scaled_seconds = plain_seconds * pairs(cube) / pairs(part)
-    seconds, _ = best_of(5, lambda: multiscale_entropy(cube))
+    seconds = measured(multiscale_entropy, cube, runs=5)[0].seconds
     ratio = scaled_seconds / seconds
 
     print(f"Cube of {edge}, {settings.scales} scales, {pairs(cube):,} pairs")

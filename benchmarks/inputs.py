@@ -9,18 +9,11 @@ from pydicom.encaps import encapsulate
 from pydicom.uid import JPEGLosslessSV1
 from scipy import ndimage
 
-from pulmonode.dicom_io.series import find_series, load_series
 from pulmonode.dicom_io.synthetic import write_ct_series
 from tests.dicom_io import scans
-from tests.needs import DATA
 
-BENCHMARK_CHEST = DATA / "series" / "covid-ricord"
-# So many of its slices at each end show no lung.
+# So many of the chest's slices at each end show no lung.
 BEYOND_THE_LUNGS = 6
-
-
-def benchmark_chest():
-    return load_series(find_series(BENCHMARK_CHEST)[0].files).volume
 
 
 def with_slices(volume, count):

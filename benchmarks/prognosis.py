@@ -1,14 +1,8 @@
 """The prognosis recipes on the public lung cancer cohort.
 
-python benchmarks/prognosis.py speed     `lasso` with its defaults, beside a plain scikit-learn loop
-python benchmarks/prognosis.py honesty   shuffled outcomes must give chance, and a planted one must not
+python -m benchmarks.prognosis speed     `lasso` with its defaults, beside a plain scikit-learn loop
+python -m benchmarks.prognosis honesty   shuffled outcomes must give chance, and a planted one must not
 """
-
-import argparse
-import os
-import runpy
-import time
-from pathlib import Path
 
 import numpy as np
 from sklearn.linear_model import LogisticRegressionCV
@@ -18,17 +12,21 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
+from benchmarks.measure import measured, parser_for
 from pulmonode.training.prognosis.options import Options
 from pulmonode.training.prognosis.recipes import RECIPES
+from tests.needs import DATA
+from tests.training.prognosis.cohorts import (
+    death_within_a_year,
+    held_out_auc,
+    planted,
+    sample_for,
+    shuffled_aucs,
+)
 
-ROOT = Path(__file__).resolve().parents[1]
-DATA = Path(os.environ.get("PULMONODE_TEST_DATA", ROOT.parent / "shared" / "data"))
 HIGHEST_CHANCE_AUC = 0.55
 LOWEST_PLANTED_AUC = 0.8
 PLAIN_SPLITS = 20
-
-cohorts = runpy.run_path(str(ROOT / "tests" / "training" / "prognosis" / "cohorts.py"))
-sample_for, held_out_auc = cohorts["sample_for"], cohorts["held_out_auc"]
 
 
 def plain_loop(values, outcome):
@@ -54,9 +52,8 @@ def plain_loop(values, outcome):
 
 
 def timed(label, splits, work):
-    wall, cpu = time.perf_counter(), time.process_time()
-    auc = work()
-    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+    cost, auc = measured(work)
+    wall, cpu = cost.seconds, cost.cpu_s
     print(
         f"{label}: {wall / splits:.3f} s a split ({cpu / splits:.3f} s of CPU, {cpu / wall:.1f} cores),"
         f" median AUC {auc:.3f} over {splits} splits"
@@ -80,8 +77,8 @@ def honesty(features, outcome, arguments):
     for recipe in arguments.recipe or RECIPES:
         for rows in arguments.rows or (1, 20):
             sample = sample_for(recipe, features, outcome, rows)
-            aucs = cohorts["shuffled_aucs"](sample, recipe, options, arguments.shuffles)
-            sample = sample_for(recipe, *cohorts["planted"](features, outcome), rows)
+            aucs = shuffled_aucs(sample, recipe, options, arguments.shuffles)
+            sample = sample_for(recipe, *planted(features, outcome), rows)
             found = held_out_auc(sample, recipe, Options(splits=10))
             print(
                 f"{recipe}, {rows} rows a patient: mean AUC {aucs.mean():.3f} (SD {aucs.std(ddof=1):.3f})"
@@ -94,7 +91,7 @@ def honesty(features, outcome, arguments):
 
 def main():
     checks = {"speed": speed, "honesty": honesty}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = parser_for(__doc__)
     parser.add_argument("check", choices=checks)
     parser.add_argument("--shuffles", type=int, default=50)
     parser.add_argument("--recipe", choices=RECIPES, action="append")
@@ -102,7 +99,7 @@ def main():
     parser.add_argument("--leave-one-out", action="store_true", help="in place of four splits a shuffle")
     parser.add_argument("--patients", type=int, help="only the first so many")
     arguments = parser.parse_args()
-    features, outcome = cohorts["death_within_a_year"](DATA)
+    features, outcome = death_within_a_year(DATA)
     features, outcome = features[: arguments.patients], outcome[: arguments.patients]
     print(f"{len(outcome)} patients, {outcome.sum()} events, {features.shape[1]} features")
     raise SystemExit(not checks[arguments.check](features, outcome, arguments))

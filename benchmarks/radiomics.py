@@ -1,22 +1,16 @@
 """Radiomics on a real chest, warm, beside pyradiomics in the same run.
 
-    python benchmarks/radiomics.py [CASE ...] [--series FOLDER] [--lungs MASK]
+    python -m benchmarks.radiomics [CASE ...] [--series FOLDER] [--lungs MASK]
 
 pyradiomics needs many minutes for the cases `default` and `whole-lung`. Each case also checks that the two
 give the same values, and the exit status is 1 if they do not or if a target is missed.
 """
 
-import argparse
-import multiprocessing
-import os
-import re
-import sys
-import time
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 import numpy as np
 
+from benchmarks.measure import BENCHMARK_CHEST, in_own_process, measured, one_of, parser_for
 from pulmonode.analysis.compiled import thread_count
 from pulmonode.analysis.radiomics import Scan, extract, reference, step
 from pulmonode.config.profile import load_profile
@@ -24,16 +18,11 @@ from pulmonode.config.radiomics import Parameters, RadiomicsSettings
 from pulmonode.dicom_io.images import read_image
 from pulmonode.findings import Masks
 
-HERE = Path(__file__).resolve().parent
-DATA = Path(os.environ.get("PULMONODE_TEST_DATA", HERE.parents[1] / "shared" / "data"))
 INTENSITY = dict.fromkeys(("firstorder", "glcm", "gldm", "glrlm", "glszm", "ngtdm"))
 MEMORY_LIMIT_GB = 4
 LBP_SLICES = 12
 # Rounding splits ties in this one; see "Where values differ" in docs/radiomics.md.
 EXCEPTED = "lbp-3D-m2_firstorder_RobustMeanAbsoluteDeviation"
-
-# This script has pyradiomics' module name, and would be imported in its place.
-sys.path = [folder for folder in sys.path if Path(folder).resolve() != HERE]
 
 
 @dataclass
@@ -42,16 +31,12 @@ class Side:
 
     seconds: float = 0.0
     values: dict = field(default_factory=dict)
-    peak_gb: float | None = None
+    peak_gb: float = 0.0
 
 
 def best_of(runs, work):
-    sides = []
-    for _ in range(runs):
-        start = time.perf_counter()
-        values = work()
-        sides.append(Side(time.perf_counter() - start, values))
-    return min(sides, key=lambda side: side.seconds)
+    cost, values = measured(work, runs=runs)
+    return Side(cost.seconds, values, cost.gb)
 
 
 def run_step(volume, lungs, settings, runs=1):
@@ -85,17 +70,10 @@ def thromboembolism(volume, lungs):
     return both_steps(volume, lungs, load_profile("thromboembolism").radiomics)
 
 
-def with_peak_memory(volume, lungs, settings):
-    side = run_step(volume, lungs, settings)
-    peak_kb = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]
-    return replace(side, peak_gb=int(peak_kb) * 1024 / 1e9)
-
-
 def whole_lung(volume, lungs):
     """1,688 features. pyradiomics is timed per image type, and spared the shape features, its slowest."""
     settings = load_profile("whole-lung").radiomics
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        ours = pool.apply(with_peak_memory, (volume, lungs, settings))
+    ours = in_own_process("radiomics.run_step", volume, lungs, settings)
 
     content = settings.parameters.model_dump()
     peer = reference.extractor(settings.parameters)
@@ -185,8 +163,7 @@ def report(ours, theirs, target):
     ratio = theirs.seconds / ours.seconds
     print(f"  Pulmonode {ours.seconds:.3f} s, pyradiomics {theirs.seconds:.3f} s")
     print(f"  {ratio:.1f} times as fast, target {target}")
-    if ours.peak_gb:
-        print(f"  Peak memory {ours.peak_gb:.2f} GB, limit {MEMORY_LIMIT_GB}")
+    print(f"  Peak memory {ours.peak_gb:.2f} GB, limit {MEMORY_LIMIT_GB}")
     equal = True
     errors = []
     for (region, name), value in theirs.values.items():
@@ -200,17 +177,17 @@ def report(ours, theirs, target):
         f"  {len(errors):,} of {len(theirs.values):,} values agree, to {max(errors):.0e} or better",
         flush=True,
     )
-    return equal and ratio >= target and (ours.peak_gb or 0) < MEMORY_LIMIT_GB
+    return equal and ratio >= target and ours.peak_gb < MEMORY_LIMIT_GB
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"{', '.join(CASES)}; all by default")
-    parser.add_argument("--series", default=DATA / "series" / "covid-ricord")
+    parser = parser_for(__doc__)
+    parser.add_argument(
+        "cases", nargs="*", metavar="CASE", type=one_of(CASES), help=f"{', '.join(CASES)}; all by default"
+    )
+    parser.add_argument("--series", default=BENCHMARK_CHEST)
     parser.add_argument("--lungs", help="a lung mask, in place of our own segmentation")
     arguments = parser.parse_args()
-    if unknown := set(arguments.cases) - set(CASES):
-        parser.error(f"no case {', '.join(unknown)}; choose from {', '.join(CASES)}")
     image = read_image(arguments.series)
     if arguments.lungs:
         lungs = image.read_labels(arguments.lungs)

@@ -7,7 +7,6 @@ of storescu. Both receivers have TCP_NODELAY. In the last case, the node analyse
 both turns. DIR must be on the kind of disk that you want to know about.
 """
 
-import argparse
 import json
 import os
 import shutil
@@ -18,7 +17,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.needs import DATA, program
+from benchmarks.measure import BENCHMARK_CHEST, parser_for
+from tests.needs import program
 from tests.peers import Node, Orthanc, Receiver, Scan, free_port, wait_for
 
 NEVER_QUIET, SOON_QUIET = {"quiet_seconds": 3600}, {"quiet_seconds": 0.5}
@@ -83,8 +83,8 @@ def one_run(case: Case, sources: list[Path], node: Node, orthanc: Orthanc, scrat
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("folder", nargs="?", type=Path, default=DATA / "series/covid-ricord")
+    parser = parser_for(__doc__)
+    parser.add_argument("folder", nargs="?", type=Path, default=BENCHMARK_CHEST)
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--scratch", type=Path, metavar="DIR")
     arguments = parser.parse_args()

@@ -1,24 +1,21 @@
 """Time and peak memory of a scan's way from Orthanc through `pulmonode serve` and back.
 
-    python -m benchmarks.round_trip [FOLDER] [--runs N] [--profile NAME]
-
 The clock runs from the end of the quiet period until Orthanc has answered for the last result. Memory is
 the resident size of the node's processes together, sampled every 20 ms. Each run is a new study on the same
 node, whose first run starts once it has warmed up.
 """
 
-import argparse
-import os
 import statistics
 import tempfile
 import threading
 import time
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
 import psutil
 
-from tests.needs import DATA
+from benchmarks.measure import BENCHMARK_CHEST
 from tests.peers import Node, Orthanc, Scan, free_port
 
 QUIET_SECONDS = 2
@@ -34,11 +31,13 @@ class MemorySampler(threading.Thread):
 
     def run(self) -> None:
         while not self.done.wait(SAMPLE_SECONDS):
-            self.samples.append((time.time(), sum(one.memory_info().rss for one in self.processes)))
+            # After a large scan, the node may replace its analysis process.
+            with suppress(psutil.NoSuchProcess):
+                self.samples.append((time.time(), sum(one.memory_info().rss for one in self.processes)))
 
     def peak_gb(self, start: float, end: float) -> float:
         """A stage too short for a sample gets the next one."""
-        first_after = next(rss for at, rss in self.samples if at >= start)
+        first_after = next((rss for at, rss in self.samples if at >= start), self.samples[-1][1])
         return max([first_after, *(rss for at, rss in self.samples if start <= at <= end)]) / 1e9
 
 
@@ -75,34 +74,33 @@ def one_run(node: Node, orthanc: Orthanc, scan: Scan) -> dict[str, tuple[float, 
     return {name: (end - start, memory.peak_gb(start, end)) for name, (start, end) in spans(job).items()}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("folder", nargs="?", type=Path, default=DATA / "series/covid-ricord")
-    parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--profile", default="pneumonia")
-    arguments = parser.parse_args()
-    sources = sorted(arguments.folder.iterdir())
+def round_trips(folders: dict[str, Path], runs: int) -> dict[str, dict[str, tuple[float, float]]]:
+    """For each folder and stage, the median seconds of the runs after the first, and the peak of all."""
+    settings = {"profile": "pneumonia", "series": {"quiet_seconds": QUIET_SECONDS}}
+    found, port = {}, free_port()
+    with tempfile.TemporaryDirectory() as scratch, Orthanc(Path(scratch, "orthanc"), port) as orthanc:
+        started = time.perf_counter()
+        with Node(Path(scratch, "node"), {"pacs": orthanc.destination}, port=port, **settings) as node:
+            listening = time.perf_counter() - started
+            node.wait_until_warm()
+            print(f"\nThe node listens after {listening:.1f} s, and is warm after ", end="")
+            print(f"{time.perf_counter() - started:.1f} s")
 
-    with tempfile.TemporaryDirectory() as name:
-        scratch, port = Path(name), free_port()
+            def new_run(folder: Path) -> dict[str, tuple[float, float]]:
+                with tempfile.TemporaryDirectory() as copy:
+                    return one_run(node, orthanc, Scan.copy_of(sorted(folder.iterdir()), Path(copy)))
 
-        def new_scan() -> Scan:
-            return Scan.copy_of(sources, Path(tempfile.mkdtemp(dir=scratch)))
-
-        with Orthanc(scratch / "orthanc", port) as orthanc:
-            settings = {"profile": arguments.profile, "series": {"quiet_seconds": QUIET_SECONDS}}
-            with Node(scratch / "node", {"pacs": orthanc.destination}, port=port, **settings) as node:
-                node.wait_until_warm()
-                runs = [one_run(node, orthanc, new_scan()) for _ in range(arguments.runs)]
-
-            print(
-                f"{arguments.folder.name}: {len(sources)} files, {arguments.profile}, {os.cpu_count()} cores"
-            )
-            print(f"{'stage':<20}{'first run, s':>14}{'median, s':>12}{'peak, GB':>11}")
-            for stage in runs[0]:
-                times, peaks = zip(*(run[stage] for run in runs), strict=True)
-                print(f"{stage:<20}{times[0]:>14.2f}{statistics.median(times):>12.2f}{max(peaks):>11.2f}")
+            for name, folder in folders.items():
+                count = 1 + (runs if folder == BENCHMARK_CHEST else 1)
+                found[name] = report(name, [new_run(folder) for _ in range(count)])
+    return found
 
 
-if __name__ == "__main__":
-    main()
+def report(name: str, runs: list[dict[str, tuple[float, float]]]) -> dict[str, tuple[float, float]]:
+    print(f"\n{f'The node, {name}':<30}{'first, s':>10}{'later, s':>10}{'peak, GB':>10}")
+    summary = {}
+    for stage in runs[0]:
+        (first, *later), peaks = zip(*(run[stage] for run in runs), strict=True)
+        summary[stage] = statistics.median(later), max(peaks)
+        print(f"  {stage:<28}{first:>10.2f}{summary[stage][0]:>10.2f}{max(peaks):>10.2f}", flush=True)
+    return summary

@@ -8,7 +8,6 @@ stay silent. The work comes in rounds, and the node is measured at rest after ea
 caches and pools, so the last is compared with the middle one. The exit status is 1 if a check fails.
 """
 
-import argparse
 import socket
 import struct
 import sys
@@ -21,6 +20,7 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.measure import parser_for
 from pulmonode.node.tables import FINAL_STATES
 from tests.node.mishaps import LightNode, small_chest
 from tests.peers import Receiver, Scan, storescu, wait_for
@@ -121,7 +121,7 @@ def soak(folder: Path, *, series: int, connections: int, rounds: int) -> list[st
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = parser_for(__doc__)
     parser.add_argument("--series", type=int, default=500)
     parser.add_argument("--connections", type=int, default=10_000)
     with tempfile.TemporaryDirectory() as folder:
