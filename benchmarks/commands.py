@@ -22,7 +22,7 @@ def make_history(folder):
     """A stopped node's settings and database, with a page of jobs."""
     from benchmarks.status import FEW, fill
     from pulmonode.config.settings import load_settings
-    from pulmonode.node.history import History
+    from pulmonode.node.admin.history import History
     from tests.peers import Node, Receiver
 
     with Receiver() as pacs, Node(folder, {"pacs": pacs.destination}) as node:

@@ -26,10 +26,10 @@ from pathlib import Path
 import psutil
 from sqlalchemy import select, text
 
-from pulmonode.node.data_folder import DataFolder
-from pulmonode.node.database import Database
-from pulmonode.node.spool import Spool
-from pulmonode.node.tables import FINAL_STATES, Delivery, Job, JobState, SendState
+from pulmonode.node.store.data_folder import DataFolder
+from pulmonode.node.store.database import Database
+from pulmonode.node.store.spool import Spool
+from pulmonode.node.store.tables import FINAL_STATES, Delivery, Job, JobState, SendState
 from tests.node.mishaps import LightNode, small_chest
 from tests.peers import Receiver, Scan, storescu
 

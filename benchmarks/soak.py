@@ -21,7 +21,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.measure import parser_for
-from pulmonode.node.tables import FINAL_STATES
+from pulmonode.node.store.tables import FINAL_STATES
 from tests.node.mishaps import LightNode, small_chest
 from tests.peers import Receiver, Scan, storescu, wait_for
 

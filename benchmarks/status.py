@@ -16,7 +16,7 @@ from pathlib import Path
 
 from sqlalchemy import insert
 
-from pulmonode.node.tables import AuditEntry, Delivery, Event, Job, Transfer, search_key
+from pulmonode.node.store.tables import AuditEntry, Delivery, Event, Job, Transfer, search_key
 from tests.node.page import open_page
 
 FEW, MANY = 100, 100_000

@@ -23,11 +23,11 @@ from sqlalchemy import func, select
 
 from benchmarks.status import fill
 from pulmonode.config.settings import load_settings
-from pulmonode.node import actions
-from pulmonode.node.audit import Actor
-from pulmonode.node.roster import roster
+from pulmonode.node.admin import actions
 from pulmonode.node.service import running
-from pulmonode.node.tables import Base, Event, Job, JobState
+from pulmonode.node.store.audit import Actor
+from pulmonode.node.store.tables import Base, Event, Job, JobState
+from pulmonode.node.workers.roster import roster
 from tests.needs import DATA
 from tests.node.cluster import WorkerProcess
 from tests.peers import Node, Orthanc, Scan, free_port, storescu, wait_for

@@ -20,8 +20,8 @@ from pynetdicom import AE, AllStoragePresentationContexts, evt
 from pynetdicom.sop_class import Verification
 
 from pulmonode.config.settings import load_settings
-from pulmonode.node.history import History
-from pulmonode.node.tables import FINAL_STATES
+from pulmonode.node.admin.history import History
+from pulmonode.node.store.tables import FINAL_STATES
 from tests.needs import program
 
 NO_DELAY = os.environ | {"TCP_NODELAY": "1"}

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from pulmonode.analysis.compiled import in_threads
 from pulmonode.analysis.grid import bounding_box
 from pulmonode.volume import Labels, Mask, Spacing
 
@@ -51,13 +52,17 @@ def largest_components(mask: Mask, count: int = 1) -> Labels:
     return rank[parts]
 
 
-def large_parts(mask: Mask) -> Mask:
-    """The connected parts that are over a tenth of the largest."""
-    result = np.zeros_like(mask)
-    if box := bounding_box(mask):
-        parts, _ = ndimage.label(mask[box])
-        sizes = np.bincount(parts[mask[box]])
-        result[box] = (sizes > 0.1 * sizes.max())[parts]
+def without_islands(labels: Labels) -> Labels:
+    """Of each label, the connected parts that are over a tenth of its largest."""
+    result = np.zeros_like(labels)
+
+    def keep(value: int) -> None:
+        if box := bounding_box(mask := labels == value):
+            parts, _ = ndimage.label(mask[box])
+            sizes = np.bincount(parts[mask[box]])
+            np.copyto(result[box], labels[box], where=(sizes > 0.1 * sizes.max())[parts])
+
+    in_threads(keep, range(1, int(labels.max()) + 1))
     return result
 
 
@@ -65,10 +70,12 @@ def grow(seeds: Labels, filled: Mask) -> Labels:
     """Give each voxel of `filled` the label of the seed that reaches it first, through `filled`."""
     padded = np.pad(seeds * filled, 1)
     free = np.pad(filled & (seeds == 0), 1).ravel()
-    flat, front = padded.ravel(), np.flatnonzero(padded)
+    flat, steps = padded.ravel(), (*padded.strides, *(-stride for stride in padded.strides))
+    beside = np.add.outer(steps, np.flatnonzero(free))
+    front = np.unique(beside[flat[beside] > 0])
     while front.size:
         reached = []
-        for step in (*padded.strides, *(-stride for stride in padded.strides)):
+        for step in steps:
             origin = front[free[front + step]]
             flat[origin + step], free[origin + step] = flat[origin], False
             reached.append(origin + step)

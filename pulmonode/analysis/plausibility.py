@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from pulmonode.analysis.grid import bounding_box
 from pulmonode.errors import NothingToAnalyse, UnfitInput
 from pulmonode.findings import LUNG_OF_LOBE, Lobe, Lung, region_name
 from pulmonode.volume import Labels, Mask, Volume
@@ -94,7 +95,8 @@ def body_planes(volume: Volume) -> tuple[int, int]:
 
 def doubt_about_lobes(volume: Volume, lobes: Labels) -> str | None:
     """Why these cannot be five lobes, if they cannot."""
-    sample = np.ascontiguousarray(lobes[_sampling(volume)[0]])
+    sample = lobes[_sampling(volume)[0]]
+    sample = np.ascontiguousarray(sample[bounding_box(sample) or ()])
     sizes = np.bincount(sample.ravel(), minlength=len(Lobe) + 1)
     lung_sizes = {side: sum(sizes[lobe] for lobe in Lobe if LUNG_OF_LOBE[lobe] == side) for side in Lung}
     if min(lung_sizes.values()) <= 0.3 * max(lung_sizes.values()):
@@ -103,7 +105,8 @@ def doubt_about_lobes(volume: Volume, lobes: Labels) -> str | None:
         name, (least, most) = region_name(lobe).replace("_", " "), LOBE_SHARE_OF_LUNG[lobe]
         if not least <= (share := sizes[lobe] / lung_sizes[LUNG_OF_LOBE[lobe]]) <= most:
             return f"the {name} would be {share:.0%} of its lung"
-        parts, _ = ndimage.label(sample == lobe, np.ones((3, 3, 3)))
+        inside = sample == lobe
+        parts, _ = ndimage.label(inside[bounding_box(inside)], np.ones((3, 3, 3)))
         if np.bincount(parts[parts > 0]).max() < 0.85 * sizes[lobe]:
             return f"the {name} would be in pieces"
     return None

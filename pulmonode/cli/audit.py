@@ -22,8 +22,8 @@ def audit(
 ) -> None:
     """Show who sent, received, viewed and retried what, the newest first."""
     from pulmonode.config.settings import load_settings
-    from pulmonode.node.audit import Act
-    from pulmonode.node.history import History
+    from pulmonode.node.admin.history import History
+    from pulmonode.node.store.audit import Act
 
     if (act := act and act.lower()) and act not in list(Act):
         raise SettingsError(f"--act: there is no act '{act}'. Give one of {', '.join(Act)}.")

@@ -20,7 +20,7 @@ def check(
 ) -> None:
     """Validate the settings, and try the data folder and each server, secret and certificate."""
     from pulmonode.config.settings import load_settings
-    from pulmonode.node.probe import try_data_folder
+    from pulmonode.node.admin.probe import try_data_folder
 
     settings = load_settings(config)
     try_data_folder(settings)
@@ -64,7 +64,7 @@ def _try_source(settings: "Settings") -> bool:
 
 def _try_each(settings: "Settings") -> tuple[list[str], list[str]]:
     """The names of what would keep the node from starting, and of what is not ready."""
-    from pulmonode.node.probe import probes
+    from pulmonode.node.admin.probe import probes
 
     unusable, unready = [], []
     for name, address, probe in probes(settings):
@@ -94,7 +94,7 @@ def _scores(settings: "Settings") -> list[str]:
 
 def _explain_routing(folder: Path, settings: "Settings", sender: str, called: str) -> None:
     from pulmonode.dicom_io.errors import hushed
-    from pulmonode.node.explanation import explain
+    from pulmonode.node.routing.explanation import explain
 
     unknown_sender = sender and settings.senders and sender not in [s.ae_title for s in settings.senders]
     if unknown_sender or called not in settings.called_titles:

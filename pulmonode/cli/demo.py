@@ -26,8 +26,8 @@ def demo(
     import tempfile
 
     from pulmonode.cli.demo_report import print_round_trip, save_page
+    from pulmonode.node.demo.rehearsal import round_trip
     from pulmonode.node.logs import start_logging
-    from pulmonode.node.rehearsal import round_trip
 
     start_logging(logging.ERROR)
     # Treated like Ctrl-C, so that the copies of the images are removed.

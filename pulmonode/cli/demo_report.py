@@ -10,8 +10,8 @@ from PIL import Image
 from pulmonode.cli.shared import print_table, printable
 from pulmonode.dicom_io.concepts import concept_code
 from pulmonode.dicom_io.rounding import rounded
-from pulmonode.node.reading import Report, Value, read_report
-from pulmonode.node.rehearsal import RoundTrip
+from pulmonode.node.demo.reading import Report, Value, read_report
+from pulmonode.node.demo.rehearsal import RoundTrip
 
 INDENT = "  "
 MAX_LESIONS = 5

@@ -67,9 +67,9 @@ def export(
         results = find_results(folders)
     else:
         from pulmonode.config.settings import load_settings
-        from pulmonode.node.audit import Act
-        from pulmonode.node.export import result_folders
-        from pulmonode.node.history import History
+        from pulmonode.node.admin.export import result_folders
+        from pulmonode.node.admin.history import History
+        from pulmonode.node.store.audit import Act
 
         settings = load_settings(config or DEFAULT_CONFIG)
         results = [folder / FINDINGS_FILE for folder in result_folders(settings)]

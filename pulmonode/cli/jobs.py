@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from sqlalchemy.orm import Session
 
     from pulmonode.config.settings import Settings
-    from pulmonode.node.tables import Job, JobState
+    from pulmonode.node.store.tables import Job, JobState
 
 jobs = typer.Typer(help="See what became of each series, and why, and step in.", no_args_is_help=True)
 
@@ -53,8 +53,8 @@ def list_jobs(
 ) -> None:
     """List jobs, the newest first."""
     from pulmonode.config.settings import load_settings
-    from pulmonode.node.audit import Act, name_jobs
-    from pulmonode.node.history import History
+    from pulmonode.node.admin.history import History
+    from pulmonode.node.store.audit import Act, name_jobs
 
     history = History.of(load_settings(config))
     if found := history.newest(limit, _state(state), search):
@@ -78,8 +78,8 @@ def show(
 ) -> None:
     """Show one job: its study, timeline, stages, and the status of each object."""
     from pulmonode.config.settings import load_settings
-    from pulmonode.node.audit import Act
-    from pulmonode.node.history import History
+    from pulmonode.node.admin.history import History
+    from pulmonode.node.store.audit import Act
 
     history = History.of(load_settings(config))
     details = history.details(job)
@@ -105,7 +105,7 @@ def show(
 @jobs.command()
 def retry(numbers: Numbers = None, state: InState = None, config: Config = DEFAULT_CONFIG) -> None:
     """Run failed, refused or skipped jobs again. If only the delivery failed, send what is missing."""
-    from pulmonode.node import actions
+    from pulmonode.node.admin import actions
 
     _act(config, numbers, state, lambda session, job, now: actions.retry(session, job, now, by=operator()))
 
@@ -118,7 +118,7 @@ def resend(
     config: Config = DEFAULT_CONFIG,
 ) -> None:
     """Send results again, byte for byte."""
-    from pulmonode.node import actions
+    from pulmonode.node.admin import actions
 
     _act(
         config,
@@ -131,7 +131,7 @@ def resend(
 @jobs.command()
 def cancel(numbers: Numbers = None, state: InState = None, config: Config = DEFAULT_CONFIG) -> None:
     """End unfinished jobs. They count as skipped."""
-    from pulmonode.node import actions
+    from pulmonode.node.admin import actions
 
     _act(config, numbers, state, lambda session, job, _: actions.cancel(session, job, by=operator()))
 
@@ -139,7 +139,7 @@ def cancel(numbers: Numbers = None, state: InState = None, config: Config = DEFA
 @jobs.command()
 def release(numbers: Numbers = None, state: InState = None, config: Config = DEFAULT_CONFIG) -> None:
     """Send what trial mode holds for review."""
-    from pulmonode.node import actions
+    from pulmonode.node.admin import actions
 
     _act(config, numbers, state, lambda session, job, _: actions.release(session, job, by=operator()))
 
@@ -154,10 +154,10 @@ def purge(
 ) -> None:
     """Remove a patient's images, results and jobs from the node for good. The PACS keeps what it has."""
     from pulmonode.config.settings import load_settings
-    from pulmonode.node.history import History
-    from pulmonode.node.purge import purge as remove
+    from pulmonode.node.admin.history import History
+    from pulmonode.node.housekeeping.purge import purge as remove
+    from pulmonode.node.housekeeping.traces import Patient, Tracer
     from pulmonode.node.retrieval import ledger
-    from pulmonode.node.traces import Patient, Tracer
 
     if not patient_id.strip():
         raise SettingsError("Give the patient's ID.")
@@ -193,8 +193,8 @@ def _act(
 ) -> None:
     """A transaction for each job, so that one for which it is not possible holds up no other."""
     from pulmonode.config.settings import load_settings
-    from pulmonode.node.actions import NotPossible
-    from pulmonode.node.history import History, get_job
+    from pulmonode.node.admin.actions import NotPossible
+    from pulmonode.node.admin.history import History, get_job
 
     if bool(numbers) == bool(state):
         raise SettingsError("Give job numbers, or --state for every job in a state.")
@@ -224,7 +224,7 @@ def _act(
 
 @contextmanager
 def _room_needed() -> Iterator[None]:
-    from pulmonode.node.room import is_disk_full
+    from pulmonode.node.store.room import is_disk_full
 
     try:
         yield
@@ -235,7 +235,7 @@ def _room_needed() -> Iterator[None]:
 
 
 def _state(name: str | None) -> "JobState | None":
-    from pulmonode.node.tables import JobState
+    from pulmonode.node.store.tables import JobState
 
     if name and name.lower() not in list(JobState):
         raise SettingsError(f"--state: there is no state '{name}'. Give one of {', '.join(JobState)}.")

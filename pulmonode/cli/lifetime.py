@@ -31,8 +31,8 @@ class Lifetime:
     def run(self, service: Callable[[], AbstractContextManager]) -> None:
         """A start waits for room on the disk, and for the database."""
         from pulmonode.errors import TryLater
-        from pulmonode.node.postgresql import is_outage
-        from pulmonode.node.room import is_disk_full
+        from pulmonode.node.store.postgresql import is_outage
+        from pulmonode.node.store.room import is_disk_full
 
         told = ""
         while self.is_wanted():

@@ -18,10 +18,10 @@ def password(
 ) -> None:
     """Make a new password for the status page. It counts at once, and ends the user's logins."""
     from pulmonode.config.settings import load_settings
-    from pulmonode.node import audit
-    from pulmonode.node.database import NoNodeYet
-    from pulmonode.node.history import History
+    from pulmonode.node.admin.history import History
     from pulmonode.node.status.users import Users, new_password, user_name
+    from pulmonode.node.store import audit
+    from pulmonode.node.store.database import NoNodeYet
 
     if ask and remove:
         raise SettingsError("Give --ask or --remove, not both.")

@@ -48,7 +48,7 @@ def retrieve(
     """Have the node pull CT studies from the PACS, each once, behind its live work."""
     from pulmonode.cli import retrieve_report as show
     from pulmonode.config.settings import load_settings
-    from pulmonode.node.history import History
+    from pulmonode.node.admin.history import History
     from pulmonode.node.retrieval import ledger
 
     asks = any(each is not None for each in (first, last, day, accession or None, listed))

@@ -13,12 +13,12 @@ from pulmonode.cli.shared import print_table, printable, record_reading
 from pulmonode.config.settings import Settings
 from pulmonode.dicom_io.errors import hushed
 from pulmonode.errors import TryLater, UnfitInput
-from pulmonode.node.audit import Act
-from pulmonode.node.history import History
+from pulmonode.node.admin.history import History
 from pulmonode.node.retrieval import ledger, report
 from pulmonode.node.retrieval.cohort import Entry
 from pulmonode.node.retrieval.query import Query
 from pulmonode.node.retrieval.report import Fate, Line, Progress
+from pulmonode.node.store.audit import Act
 
 POLL_SECONDS, NOTE_SECONDS = 0.5, 30
 RESTART_SECONDS = 60
@@ -38,8 +38,8 @@ def questions_of(entries: Sequence[Entry]) -> list[tuple[str, Query]]:
 
 
 def dry_run(settings: Settings, entries: Sequence[Entry]) -> None:
-    from pulmonode.node.database import NoNodeYet
     from pulmonode.node.retrieval import trial
+    from pulmonode.node.store.database import NoNodeYet
 
     typer.echo(f"Asking {settings.retrieval.peer(settings.destinations).address}.")
     questions, found = questions_of(entries), []

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from pulmonode.node.audit import Act, Actor
-    from pulmonode.node.history import History
+    from pulmonode.node.admin.history import History
+    from pulmonode.node.store.audit import Act, Actor
 
 DEFAULT_CONFIG = Path("pulmonode.yaml")
 Config = Annotated[Path, typer.Option("--config", "-c", metavar="FILE", help="The settings file.")]
@@ -36,7 +36,7 @@ def clock(timestamp: str) -> str:
 
 def operator() -> "Actor":
     """Whoever runs the command."""
-    from pulmonode.node.audit import Actor
+    from pulmonode.node.store.audit import Actor
 
     try:
         name = printable(os.environ.get("SUDO_USER") or getpass.getuser())
@@ -48,8 +48,8 @@ def operator() -> "Actor":
 
 def record_reading(history: "History", act: "Act", job_id: int | None = None, detail: str = "") -> None:
     """A full disk does not stop the command: it is needed then, and its user can read the files anyway."""
-    from pulmonode.node import audit
-    from pulmonode.node.room import is_disk_full
+    from pulmonode.node.store import audit
+    from pulmonode.node.store.room import is_disk_full
 
     try:
         audit.record_reading(history.database, act, operator(), job_id, detail)

@@ -27,7 +27,7 @@ def worker(
 
     from pulmonode.config.settings import load_settings
     from pulmonode.node.logs import start_logging
-    from pulmonode.node.worker import working
+    from pulmonode.node.workers.worker import working
 
     settings = load_settings(config)
     start_logging(as_json=settings.log_format == "json")
@@ -39,8 +39,8 @@ def _check(config: Path) -> None:
     """Containers take 1 for unhealthy, and reserve 2."""
     from pulmonode.config.settings import load_settings
     from pulmonode.errors import SettingsError
-    from pulmonode.node.database import Database
-    from pulmonode.node.roster import WorkerState, roster
+    from pulmonode.node.store.database import Database
+    from pulmonode.node.workers.roster import WorkerState, roster
 
     try:
         with closing(Database.existing(load_settings(config))) as database, database.reading() as session:

@@ -131,7 +131,7 @@ class FolderDestination(ObjectOptions):
 
 
 _Kinds = DicomDestination | WebDestination | FolderDestination
-"""A kind is known by its KEY, and is served by the module OUTLET in node/outlets."""
+"""A kind is known by its KEY, and is served by the module OUTLET in node/delivery/outlets."""
 
 
 def _as_its_kind(block: object, info: ValidationInfo) -> object:

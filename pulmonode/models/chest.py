@@ -6,7 +6,8 @@ from scipy import ndimage
 
 from pulmonode.analysis.compiled import kernel
 from pulmonode.analysis.grid import Box, Field, Grid, Resampler, bounding_box
-from pulmonode.analysis.morphology import large_parts
+from pulmonode.analysis.morphology import grow, without_islands
+from pulmonode.findings import Lung
 from pulmonode.models.network import Network
 from pulmonode.volume import Labels, Volume
 
@@ -104,21 +105,12 @@ def _drop_strays(lung: Field, left: Field) -> None:
     Each side keeps its large parts, so lungs may touch, a lung may be missing, and a tumour may cut one
     in two. A small part that lies against the other lung joins it; the rest is gas elsewhere.
     """
-    inside, is_left = lung > -DOUBT, left > 0
-    kept = [large_parts(inside & ~is_left), large_parts(inside & is_left)]
-    strays = inside & ~kept[0] & ~kept[1]
-    box = bounding_box(strays, 1)
-    if box is None:
-        return
-    parts, count = ndimage.label(strays[box])
-    where = np.nonzero(parts)
-    part = parts[where]
-    contact = np.zeros((2, count + 1))
-    for step in np.concatenate([np.eye(3, dtype=int), -np.eye(3, dtype=int)]):
-        beside = tuple(np.clip(where[axis] + step[axis], 0, parts.shape[axis] - 1) for axis in range(3))
-        contact += [np.bincount(part, side[box][beside], count + 1) for side in kept]
-    left[box][where] = np.where(contact[1] > contact[0], SURE, -SURE)[part]
-    lung[box][where] = np.where(contact[:, part].any(axis=0), lung[box][where], -SURE)
+    inside = lung > -DOUBT
+    kept = without_islands(inside * ((left > 0) + np.uint8(Lung.RIGHT_LUNG)))
+    strays = inside & (kept == 0)
+    joined = grow(kept, inside)[strays]
+    left[strays] = np.where(joined == Lung.LEFT_LUNG, SURE, -SURE)
+    lung[strays] = np.where(joined > 0, lung[strays], -SURE)
 
 
 def _fill_holes(lung: Field) -> None:

@@ -5,7 +5,7 @@ import torch
 
 from pulmonode.analysis.grid import Field, Grid, Resampler, bounding_box
 from pulmonode.analysis.hessian import fissure_evidence
-from pulmonode.analysis.morphology import grow, large_parts
+from pulmonode.analysis.morphology import grow, without_islands
 from pulmonode.findings import Lobe, Lung
 from pulmonode.models.network import Network
 from pulmonode.volume import Labels, Spacing, Volume
@@ -75,8 +75,7 @@ def _choose(sides: Labels, left_lower: Field, middle: Field, lower: Field) -> La
 
 def _drop_islands(logits: Field, sides: Labels) -> None:
     """Give each small, detached piece of a lobe to the lobe around it."""
-    lobes = _choose(sides, *logits)
-    kept = lobes * np.any([large_parts(lobes == lobe) for lobe in Lobe], axis=0)
+    kept = without_islands(_choose(sides, *logits))
     for side in Lung:
         around = grow(kept, sides == side)
         islands = (around > 0) & (kept == 0)

@@ -13,7 +13,7 @@ import threading
 import traceback
 from datetime import UTC, datetime
 
-from pulmonode.node.room import is_disk_full
+from pulmonode.node.store.room import is_disk_full
 
 
 def trace_of(error: BaseException) -> str:
@@ -64,7 +64,7 @@ def start_logging(level: int = logging.INFO, *, as_json: bool = False) -> None:
     """Log to standard error. It takes over the process's logging, so only a command calls it."""
     from pynetdicom import _config
 
-    from pulmonode.node.postgresql import is_outage
+    from pulmonode.node.store.postgresql import is_outage
 
     def is_news(record: logging.LogRecord) -> bool:
         """A full disk or an outage is told once, and not with a trace by everything that meets it."""

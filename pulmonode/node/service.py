@@ -13,28 +13,28 @@ from sqlalchemy import select, update
 from sqlalchemy.exc import SQLAlchemyError
 
 from pulmonode.config.settings import Settings
-from pulmonode.node.analysis import Analysis
-from pulmonode.node.analyst import Analyst, start_for
-from pulmonode.node.arrivals import Arrivals
-from pulmonode.node.audit import Refusals
-from pulmonode.node.binding import take_up
-from pulmonode.node.courier import Courier
-from pulmonode.node.crew import Crew
-from pulmonode.node.data_folder import DataFolder
-from pulmonode.node.database import Database
-from pulmonode.node.delivery import fail_orphans
-from pulmonode.node.dispatcher import ANALYSIS_QUEUE, WITH_WORKERS, Dispatcher, delivery_queue
-from pulmonode.node.health import Condition, Health
-from pulmonode.node.history import History
-from pulmonode.node.listener import listening
-from pulmonode.node.outcomes import Outcomes, note_kill
-from pulmonode.node.retention import Housekeeping
+from pulmonode.node.admin.health import Condition, Health
+from pulmonode.node.admin.history import History
+from pulmonode.node.delivery.courier import Courier
+from pulmonode.node.delivery.planning import fail_orphans
+from pulmonode.node.delivery.transactions import Reports
+from pulmonode.node.housekeeping.retention import Housekeeping
+from pulmonode.node.receiving.arrivals import Arrivals
+from pulmonode.node.receiving.listener import listening
 from pulmonode.node.retrieval.puller import retrieving
-from pulmonode.node.room import Room
-from pulmonode.node.spool import Spool
-from pulmonode.node.tables import Delivery, Job, JobState, SendState
-from pulmonode.node.transactions import Reports
-from pulmonode.node.workflows import Handler, Workflows
+from pulmonode.node.store.audit import Refusals
+from pulmonode.node.store.binding import take_up
+from pulmonode.node.store.data_folder import DataFolder
+from pulmonode.node.store.database import Database
+from pulmonode.node.store.room import Room
+from pulmonode.node.store.spool import Spool
+from pulmonode.node.store.tables import Delivery, Job, JobState, SendState
+from pulmonode.node.work.analysis import Analysis
+from pulmonode.node.work.analyst import Analyst, start_for
+from pulmonode.node.work.dispatcher import ANALYSIS_QUEUE, WITH_WORKERS, Dispatcher, delivery_queue
+from pulmonode.node.work.outcomes import Outcomes, note_kill
+from pulmonode.node.work.workflows import Handler, Workflows
+from pulmonode.node.workers.crew import Crew
 from pulmonode.progress import Progress, quiet
 
 logger = logging.getLogger(__name__)

@@ -4,7 +4,7 @@ import shutil
 from PIL import Image
 from pydicom import dcmread
 
-from pulmonode.node.reading import read_report
+from pulmonode.node.demo.reading import read_report
 from tests.needs import pulmonode
 
 

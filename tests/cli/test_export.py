@@ -9,8 +9,8 @@ import pytest
 
 from pulmonode.cli.main import run
 from pulmonode.errors import SettingsError, UnfitInput
-from pulmonode.node.database import Database
-from pulmonode.node.tables import Job, JobState
+from pulmonode.node.store.database import Database
+from pulmonode.node.store.tables import Job, JobState
 from pulmonode.tables.ids import KEY_VARIABLE
 from pulmonode.training.cohort import Target, load_cohort
 from tests.tables import results

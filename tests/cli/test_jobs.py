@@ -3,9 +3,9 @@ from contextlib import closing
 
 import pytest
 
-from pulmonode.node.data_folder import DataFolder
-from pulmonode.node.database import Database
-from pulmonode.node.tables import Job
+from pulmonode.node.store.data_folder import DataFolder
+from pulmonode.node.store.database import Database
+from pulmonode.node.store.tables import Job
 from tests.needs import pulmonode
 from tests.node.desk import open_desk
 from tests.peers import Node, Receiver

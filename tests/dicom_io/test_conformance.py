@@ -15,8 +15,9 @@ from pulmonode.dicom_io.concepts import MEANINGS, PRIVATE_SCHEME
 from pulmonode.dicom_io.identity import CT_SOP_CLASSES
 from pulmonode.dicom_io.results import write_not_analysed, write_result
 from pulmonode.findings import Measurement
-from pulmonode.node import listener, protocol
-from pulmonode.node.sender import Sender
+from pulmonode.node.delivery.sender import Sender
+from pulmonode.node.receiving import listener
+from pulmonode.node.wire import protocol
 from tests.dicom_io.scans import threshold_findings
 from tests.peers import Receiver, free_port
 

@@ -11,15 +11,15 @@ from pydicom.dataset import FileMetaDataset
 
 from pulmonode.config.settings import load_settings
 from pulmonode.dicom_io.patients import patient_key
-from pulmonode.node.binding import take_up
-from pulmonode.node.courier import Courier
-from pulmonode.node.data_folder import DataFolder
-from pulmonode.node.database import Database
-from pulmonode.node.delivery import next_delivery, plan_deliveries
-from pulmonode.node.history import History
-from pulmonode.node.retention import DAY, Housekeeping
-from pulmonode.node.spool import Spool
-from pulmonode.node.tables import Job, JobState
+from pulmonode.node.admin.history import History
+from pulmonode.node.delivery.courier import Courier
+from pulmonode.node.delivery.planning import next_delivery, plan_deliveries
+from pulmonode.node.housekeeping.retention import DAY, Housekeeping
+from pulmonode.node.store.binding import take_up
+from pulmonode.node.store.data_folder import DataFolder
+from pulmonode.node.store.database import Database
+from pulmonode.node.store.spool import Spool
+from pulmonode.node.store.tables import Job, JobState
 
 CLASSES = {
     "anatomy_seg": uid.SegmentationStorage,

@@ -4,11 +4,11 @@ from contextlib import contextmanager
 
 from sqlalchemy import select
 
-from pulmonode.node import audit
-from pulmonode.node.arrivals import Arrivals
-from pulmonode.node.listener import listening
-from pulmonode.node.tables import AuditEntry
-from pulmonode.node.transactions import Reports
+from pulmonode.node.delivery.transactions import Reports
+from pulmonode.node.receiving.arrivals import Arrivals
+from pulmonode.node.receiving.listener import listening
+from pulmonode.node.store import audit
+from pulmonode.node.store.tables import AuditEntry
 
 
 @contextmanager

@@ -18,13 +18,13 @@ from pynetdicom.pdu_primitives import (
 from pynetdicom.sop_class import Verification
 
 from pulmonode.config.settings import Settings
-from pulmonode.node.arrivals import Arrivals
-from pulmonode.node.data_folder import DataFolder
-from pulmonode.node.database import Database
-from pulmonode.node.history import History
-from pulmonode.node.listener import listening
-from pulmonode.node.sockets import guard_answers
-from pulmonode.node.spool import Spool
+from pulmonode.node.admin.history import History
+from pulmonode.node.receiving.arrivals import Arrivals
+from pulmonode.node.receiving.listener import listening
+from pulmonode.node.store.data_folder import DataFolder
+from pulmonode.node.store.database import Database
+from pulmonode.node.store.spool import Spool
+from pulmonode.node.wire.sockets import guard_answers
 from tests.peers import free_port, wait_for
 
 QUIET_SECONDS = 0.2

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import requests
 
-from pulmonode.node.audit import Refusals
-from pulmonode.node.health import Health
+from pulmonode.node.admin.health import Health
 from pulmonode.node.status.server import serving
 from pulmonode.node.status.users import Users, _hash
+from pulmonode.node.store.audit import Refusals
 from tests.node.desk import Desk, open_desk
 from tests.peers import free_port
 

@@ -11,8 +11,8 @@ from pydicom.uid import ExplicitVRLittleEndian, generate_uid
 
 from pulmonode.dicom_io.series import load_series
 from pulmonode.dicom_io.synthetic import write_ct_series
-from pulmonode.node.reading import read_report
-from pulmonode.node.tables import FINAL_STATES
+from pulmonode.node.demo.reading import read_report
+from pulmonode.node.store.tables import FINAL_STATES
 from tests.peers import storescu, wait_for
 
 ADA = {"PatientID": "70412", "PatientName": "Okafor^Ada", "PatientBirthDate": "19560302"}

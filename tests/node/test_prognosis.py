@@ -10,7 +10,7 @@ import skops.io
 
 from pulmonode import analyze_folder
 from pulmonode.dicom_io.synthetic import write_ct_series
-from pulmonode.node.reading import read_report
+from pulmonode.node.demo.reading import read_report
 from pulmonode.phantom import make_phantom
 from tests.models.toys import save_toy, toy_fit, toy_table
 from tests.needs import pulmonode

@@ -12,8 +12,8 @@ from pulmonode.context import gather
 from pulmonode.dicom_io.concepts import concept_code
 from pulmonode.dicom_io.series import load_series
 from pulmonode.dicom_io.synthetic import write_ct_series
-from pulmonode.node.glance import is_awaited
-from pulmonode.node.reading import read_report
+from pulmonode.node.demo.reading import read_report
+from pulmonode.node.work.glance import is_awaited
 from pulmonode.phantom import make_phantom
 from tests.peers import Node, Receiver, Scan, storescu, wait_for
 

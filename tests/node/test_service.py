@@ -13,7 +13,7 @@ from pydicom import dcmread
 
 from pulmonode.config.objects import DEFAULT_KINDS, DEFAULT_OPTIONS
 from pulmonode.config.settings import TEMPLATE
-from pulmonode.node.reading import read_report
+from pulmonode.node.demo.reading import read_report
 from tests.needs import pulmonode
 from tests.peers import Node, Orthanc, Receiver, free_port, storescu, wait_for
 

@@ -10,14 +10,15 @@ from pynetdicom import build_context
 
 from pulmonode.config.settings import Settings
 from pulmonode.errors import TryLater
-from pulmonode.node import admission, protocol
-from pulmonode.node.arrivals import Arrivals
-from pulmonode.node.dimse import Instance, Status
-from pulmonode.node.intake import Bearer, take_in
-from pulmonode.node.invitation import Invitation
+from pulmonode.node.receiving import admission
+from pulmonode.node.receiving.arrivals import Arrivals
+from pulmonode.node.receiving.intake import Bearer, take_in
+from pulmonode.node.receiving.invitation import Invitation
 from pulmonode.node.retrieval.finding import PENDING
 from pulmonode.node.retrieval.getting import LOW, NotOffered, Outcome, get
 from pulmonode.node.retrieval.source import Refused, Source, identifier
+from pulmonode.node.wire import protocol
+from pulmonode.node.wire.dimse import Instance, Status
 
 MOVE = UID("1.2.840.10008.5.1.4.1.2.2.2")
 WITH_WARNINGS, DESTINATION_UNKNOWN = 0xB000, 0xA801

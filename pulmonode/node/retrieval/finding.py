@@ -13,9 +13,9 @@ from pynetdicom.association import Association
 from pulmonode.dicom_io.errors import unfit_if_damaged
 from pulmonode.dicom_io.headers import text
 from pulmonode.errors import TryLater, UnfitInput
-from pulmonode.node import protocol
 from pulmonode.node.retrieval.query import Query, Study, count_in, flaw_of
 from pulmonode.node.retrieval.source import Refused, Source, identifier
+from pulmonode.node.wire import protocol
 from pulmonode.tables.ids import loose_id
 
 FIND = UID("1.2.840.10008.5.1.4.1.2.2.1")

@@ -11,10 +11,10 @@ from pynetdicom.association import Association
 from pynetdicom.dsutils import encode
 
 from pulmonode.dicom_io.identity import CT_SOP_CLASSES, DECODABLE_SYNTAXES
-from pulmonode.node import dimse
-from pulmonode.node.link import Interrupted, Link
 from pulmonode.node.retrieval.finding import PENDING
 from pulmonode.node.retrieval.source import Refused, Source
+from pulmonode.node.wire import dimse
+from pulmonode.node.wire.link import Interrupted, Link
 
 GET = uid.UID("1.2.840.10008.5.1.4.1.2.2.3")
 C_GET, PRIORITY, LOW = 0x0010, 0x0700, 2

@@ -12,9 +12,9 @@ from sqlalchemy import insert, select, update
 from sqlalchemy.orm import Session
 
 from pulmonode.errors import SettingsError
-from pulmonode.node import audit
 from pulmonode.node.retrieval.query import Query, Study, digest
-from pulmonode.node.tables import Job, Match, Pull, PullState, Retrieval, Search
+from pulmonode.node.store import audit
+from pulmonode.node.store.tables import Job, Match, Pull, PullState, Retrieval, Search
 
 OPEN = (PullState.WAITING, PullState.PULLING)
 CANCELLED, PURGED = "It was cancelled.", "The patient was purged."

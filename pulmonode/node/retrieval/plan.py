@@ -7,7 +7,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from pulmonode.node.retrieval.query import Study, digest
-from pulmonode.node.tables import Job, JobState, Pull, PullState
+from pulmonode.node.store.tables import Job, JobState, Pull, PullState
 
 WHOLE_STUDY = ""
 """In place of a series' UID, where the source does not list the series."""

@@ -14,8 +14,7 @@ from sqlalchemy.orm import Session
 
 from pulmonode.config.settings import Settings
 from pulmonode.errors import SettingsError, TryLater
-from pulmonode.node.arrivals import Arrivals
-from pulmonode.node.database import Database
+from pulmonode.node.receiving.arrivals import Arrivals
 from pulmonode.node.retrieval import ledger, schedule
 from pulmonode.node.retrieval.fetching import Fetcher
 from pulmonode.node.retrieval.finding import PAUSE_SECONDS, Finder
@@ -23,7 +22,8 @@ from pulmonode.node.retrieval.pulling import Attempt, Withdrawn
 from pulmonode.node.retrieval.query import Query
 from pulmonode.node.retrieval.report import NO_SOURCE
 from pulmonode.node.retrieval.source import Refused, Source, sentence
-from pulmonode.node.tables import Job, JobState, Match, Pull, PullState, Retrieval, Search
+from pulmonode.node.store.database import Database
+from pulmonode.node.store.tables import Job, JobState, Match, Pull, PullState, Retrieval, Search
 
 logger = logging.getLogger(__name__)
 

@@ -10,16 +10,16 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from pulmonode.config.settings import Settings
-from pulmonode.node import audit
-from pulmonode.node.arrivals import Arrivals
-from pulmonode.node.database import Database
+from pulmonode.node.receiving.arrivals import Arrivals
 from pulmonode.node.retrieval import ledger
 from pulmonode.node.retrieval.fetching import Fetcher
 from pulmonode.node.retrieval.finding import Finder
 from pulmonode.node.retrieval.plan import ALL_LISTED, Plan, make_plan, sent_jobs
 from pulmonode.node.retrieval.query import Study, digest
 from pulmonode.node.retrieval.source import Refused
-from pulmonode.node.tables import Job, JobState, Pull, PullState
+from pulmonode.node.store import audit
+from pulmonode.node.store.database import Database
+from pulmonode.node.store.tables import Job, JobState, Pull, PullState
 
 logger = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, func, select
 from sqlalchemy.orm import Session
 
 from pulmonode.node.retrieval import ledger
-from pulmonode.node.tables import Match, Pull, PullState, Retrieval, Search
+from pulmonode.node.store.tables import Match, Pull, PullState, Retrieval, Search
 
 NO_SOURCE = "The node was started without a source. Set `retrieval.source`, and restart it."
 

@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 from pulmonode.config.retrieval import Schedule
 from pulmonode.node.retrieval import ledger
 from pulmonode.node.retrieval.query import Query, days_from
-from pulmonode.node.tables import Retrieval, Search
+from pulmonode.node.store.tables import Retrieval, Search
 
 logger = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from pydicom.datadict import dictionary_VR
 from pydicom.dataelem import DataElement
 
 from pulmonode.config.settings import Settings
-from pulmonode.node.calling import Caller
+from pulmonode.node.wire.calling import Caller
 
 
 class Refused(Exception):

@@ -8,7 +8,6 @@ from pynetdicom import build_context
 
 from pulmonode.config.settings import Settings
 from pulmonode.errors import SettingsError, TryLater
-from pulmonode.node.database import Database
 from pulmonode.node.retrieval import ledger
 from pulmonode.node.retrieval.fetching import MOVE, why_no_move
 from pulmonode.node.retrieval.finding import PAUSE_SECONDS, Finder
@@ -17,7 +16,8 @@ from pulmonode.node.retrieval.plan import make_plan, sent_jobs
 from pulmonode.node.retrieval.query import Query, Study
 from pulmonode.node.retrieval.report import FATES, Fate, Line, is_day
 from pulmonode.node.retrieval.source import Refused, Source, sentence
-from pulmonode.node.tables import Job, PullState
+from pulmonode.node.store.database import Database
+from pulmonode.node.store.tables import Job, PullState
 
 
 def dry_run(

@@ -9,11 +9,11 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from pulmonode.node.health import Health, is_healthy
-from pulmonode.node.metrics import Metrics
-from pulmonode.node.room import is_disk_full
+from pulmonode.node.admin.health import Health, is_healthy
+from pulmonode.node.admin.metrics import Metrics
 from pulmonode.node.status import door, exports, job, lists
 from pulmonode.node.status.site import TEMPLATES, NotLoggedIn, Site, route_of
+from pulmonode.node.store.room import is_disk_full
 
 logger = logging.getLogger(__name__)
 

@@ -5,10 +5,10 @@ import re
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
-from pulmonode.node import audit
-from pulmonode.node.audit import Act, Actor
 from pulmonode.node.status.logins import TooManyGuesses
 from pulmonode.node.status.site import Admitted, Form, LoggedIn, Site
+from pulmonode.node.store import audit
+from pulmonode.node.store.audit import Act, Actor
 
 MARK_SECONDS = 365 * 86_400
 

@@ -12,12 +12,12 @@ from sqlalchemy import select
 
 from pulmonode.dicom_io.succession import FINDINGS_FILE
 from pulmonode.errors import SettingsError, UnfitInput
-from pulmonode.node.audit import Act, name_jobs
-from pulmonode.node.export import result_folders
-from pulmonode.node.history import History, matching
+from pulmonode.node.admin.export import result_folders
+from pulmonode.node.admin.history import History, matching
 from pulmonode.node.status.lists import Selected, Selection
 from pulmonode.node.status.site import LoggedIn, Visit
-from pulmonode.node.tables import Job
+from pulmonode.node.store.audit import Act, name_jobs
+from pulmonode.node.store.tables import Job
 from pulmonode.tables.ids import Key
 from pulmonode.tables.write import as_csv, escape
 

@@ -10,12 +10,12 @@ from fastapi.responses import RedirectResponse
 from sqlalchemy.orm import Session
 
 from pulmonode.errors import SettingsError
-from pulmonode.node import actions
-from pulmonode.node.audit import Act
+from pulmonode.node.admin import actions
 from pulmonode.node.status.lists import LARGEST_NUMBER
 from pulmonode.node.status.results import as_png, read_report
 from pulmonode.node.status.site import LoggedIn, Visit
-from pulmonode.node.tables import FINAL_STATES, Job, JobState
+from pulmonode.node.store.audit import Act
+from pulmonode.node.store.tables import FINAL_STATES, Job, JobState
 
 RELOAD_SECONDS, LIVELY_SECONDS = 3, 300
 """The page of an unfinished job reloads this often, until nothing has happened for that long."""

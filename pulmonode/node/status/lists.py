@@ -9,12 +9,12 @@ from fastapi import APIRouter, Depends, HTTPException, Query, Response
 from fastapi.responses import RedirectResponse
 from sqlalchemy import func, select
 
-from pulmonode.node.audit import REFUSALS, Act, name_jobs
-from pulmonode.node.history import UNFINISHED, States, matching
-from pulmonode.node.queues import destination_queues
-from pulmonode.node.roster import roster
+from pulmonode.node.admin.history import UNFINISHED, States, matching
+from pulmonode.node.admin.queues import destination_queues
 from pulmonode.node.status.site import LoggedIn, Visit
-from pulmonode.node.tables import FINAL_STATES, Job, JobState
+from pulmonode.node.store.audit import REFUSALS, Act, name_jobs
+from pulmonode.node.store.tables import FINAL_STATES, Job, JobState
+from pulmonode.node.workers.roster import roster
 
 PAGE = 50
 MOST_COUNTED = 1000

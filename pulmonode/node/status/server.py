@@ -16,11 +16,11 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from pulmonode.config.settings import Settings
 from pulmonode.config.status import USUAL_PORT, StatusSettings
 from pulmonode.errors import SettingsError
-from pulmonode.node.audit import Refusals
-from pulmonode.node.health import Health
-from pulmonode.node.history import History
+from pulmonode.node.admin.health import Health
+from pulmonode.node.admin.history import History
 from pulmonode.node.status.app import create_app
 from pulmonode.node.status.site import Site
+from pulmonode.node.store.audit import Refusals
 
 logger = logging.getLogger(__name__)
 

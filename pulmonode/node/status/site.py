@@ -17,12 +17,12 @@ from fastapi.responses import HTMLResponse
 from pulmonode.config.settings import Settings
 from pulmonode.errors import SettingsError
 from pulmonode.findings import RESEARCH_USE
-from pulmonode.node import audit
-from pulmonode.node.audit import Act, Actor, Refusals
-from pulmonode.node.history import History
+from pulmonode.node.admin.history import History
 from pulmonode.node.status.logins import Login, Logins
 from pulmonode.node.status.users import Users
 from pulmonode.node.status.wording import FILTERS
+from pulmonode.node.store import audit
+from pulmonode.node.store.audit import Act, Actor, Refusals
 from pulmonode.version import VERSION
 
 logger = logging.getLogger(__name__)

@@ -17,18 +17,18 @@ from sqlalchemy import select
 
 from pulmonode.cli import main
 from pulmonode.config.settings import load_settings
-from pulmonode.node.arrivals import Arrivals
-from pulmonode.node.binding import take_up
-from pulmonode.node.data_folder import DataFolder
-from pulmonode.node.database import Database
-from pulmonode.node.listener import listening
+from pulmonode.node.receiving.arrivals import Arrivals
+from pulmonode.node.receiving.listener import listening
 from pulmonode.node.retrieval.fetching import MOVE
 from pulmonode.node.retrieval.finding import FIND
 from pulmonode.node.retrieval.getting import GET
 from pulmonode.node.retrieval.puller import retrieving
-from pulmonode.node.sockets import tune
-from pulmonode.node.spool import Spool
-from pulmonode.node.tables import Job
+from pulmonode.node.store.binding import take_up
+from pulmonode.node.store.data_folder import DataFolder
+from pulmonode.node.store.database import Database
+from pulmonode.node.store.spool import Spool
+from pulmonode.node.store.tables import Job
+from pulmonode.node.wire.sockets import tune
 from tests.node.front import image
 from tests.peers import free_port
 

@@ -6,15 +6,15 @@ from pydicom import uid
 from pynetdicom import AE, build_context, evt
 
 from pulmonode.config.retrieval import Schedule
-from pulmonode.node.audit import Actor
-from pulmonode.node.purge import Purger, _ask
+from pulmonode.node.housekeeping.purge import Purger, _ask
+from pulmonode.node.housekeeping.traces import Patient
 from pulmonode.node.retrieval import schedule
 from pulmonode.node.retrieval.fetching import MOVE, why_no_move
 from pulmonode.node.retrieval.finding import FIND
 from pulmonode.node.retrieval.source import Source
-from pulmonode.node.sockets import guard_answers
-from pulmonode.node.tables import AuditEntry, JobState, Pull, PullState, Retrieval, Search
-from pulmonode.node.traces import Patient
+from pulmonode.node.store.audit import Actor
+from pulmonode.node.store.tables import AuditEntry, JobState, Pull, PullState, Retrieval, Search
+from pulmonode.node.wire.sockets import guard_answers
 from tests.node.planted import VALID, leaks
 from tests.node.retrieval.archive import Archive, series
 from tests.peers import wait_for

@@ -48,5 +48,5 @@ def _plant():
     api.gather, api.warm_up = faulty, lambda profile: None
 
 
-if "pulmonode.node.child" in sys.orig_argv:
+if "pulmonode.node.work.child" in sys.orig_argv:
     _plant()

@@ -1,0 +1,1 @@
+"""What an admin sees and does, for the commands and the status page alike."""

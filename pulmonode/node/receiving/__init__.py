@@ -1,0 +1,1 @@
+"""From a sender's call to its images in the spool."""

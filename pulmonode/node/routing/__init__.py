@@ -1,0 +1,1 @@
+"""Which series of a study are analysed, how, and whose result stands."""

@@ -1,0 +1,1 @@
+"""The DICOM network protocol, at either end of a connection."""

@@ -1,0 +1,1 @@
+"""Carrying a job out: the sweep, the attempt and the analysis process."""
