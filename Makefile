@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 # The release that the tests and the measured figures use. Any from 2.11 on works.
 TORCH ?= torch==2.13.0
+# PyPI's torch brings several GB of CUDA. For a GPU, set this to nothing. A pip with its own sources keeps to them.
+TORCH_FROM ?= $(if $(PIP_INDEX_URL)$(PIP_FIND_LINKS),,--extra-index-url https://download.pytorch.org/whl/cpu)
 
 .PHONY: install demo test lint
 
@@ -9,7 +11,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet "$(TORCH)"
+	$(BIN)/pip install --quiet $(TORCH_FROM) "$(TORCH)"
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
@@ -30,7 +32,7 @@ demo: .venv/installed
 	rm .ohif_cache/*.tgz
 
 test: .venv/installed-dev $(if $(shell command -v npm),.ohif_cache/package)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
