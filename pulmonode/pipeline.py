@@ -8,6 +8,7 @@ from pulmonode.analysis import change, densitometry
 from pulmonode.analysis.entropy import step as entropy
 from pulmonode.analysis.lesions import step as lesion_table
 from pulmonode.analysis.lesions.find import find_lesions
+from pulmonode.analysis.masks import classify_opacities
 from pulmonode.analysis.radiomics import step as radiomics
 from pulmonode.config.profile import Profile
 from pulmonode.config.segmentation import SegmentationSettings
@@ -81,8 +82,11 @@ def warm_up(profile: Profile) -> None:
     prognosis.warm_up(profile)
     # On a coarser grid the lobes would be withheld, and their kernels left for the first scan to compile.
     phantom = make_phantom(spacing_mm=(2.0, 3.0, 3.0))
+    found = segment(phantom, SegmentationSettings(device=profile.segmentation.device))
     for volume in (phantom, replace(phantom, hu=phantom.hu.astype(np.float32))):
-        found = segment(volume, SegmentationSettings(device=profile.segmentation.device))
+        classify_opacities(
+            volume.hu, found.masks.lungs, found.masks.opacities, profile.segmentation.consolidation_hu
+        )
         densitometry.measure(volume, found.masks, profile.densitometry, quiet, no_lobes=found.no_lobes)
     if profile.lesions:
         lesion_table.warm_up(profile.lesions)

@@ -56,7 +56,7 @@ class UNet(nn.Module):
             skips.append(x)
             x = down(x)
         for narrow, up in zip(self.narrow[::-1], self.up[::-1], strict=True):
-            x = _unfold(narrow(x)).add_(skips.pop())
+            x = _join(narrow, x, skips.pop())
             x = up(x)
         return x
 
@@ -70,6 +70,15 @@ class UNet(nn.Module):
         for layer in self.modules():
             if isinstance(layer, _Layer) and isinstance(layer.norm, nn.BatchNorm3d):
                 layer.conv, layer.norm = fuse_conv_bn_eval(layer.conv, layer.norm), nn.Identity()
+
+
+def _join(narrow: nn.Module, coarse: Tensor, skip: Tensor) -> Tensor:
+    """Where no gradient needs `skip`, it takes the sum slice by slice, which spares two of its size."""
+    if not torch.is_inference_mode_enabled():
+        return _unfold(narrow(coarse)) + skip
+    for part, target in zip(coarse.split(2, dim=2), skip.split(4, dim=2), strict=True):
+        target.add_(_unfold(narrow(part)))
+    return skip
 
 
 def fold(x: Tensor) -> Tensor:

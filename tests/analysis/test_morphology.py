@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from pulmonode.analysis.morphology import closing, dilate, erode, grow, largest_components
+from pulmonode.analysis.morphology import closing, dilate, erode, grow, largest_components, without_islands
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -29,3 +29,8 @@ def test_seeds_grow_through_the_mask_and_not_across_gaps():
     filled = np.array([[[1, 1, 1, 1, 0, 1, 1, 0, 1]]], bool)
     seeds = np.array([[[1, 0, 0, 0, 0, 2, 0, 0, 0]]], np.uint8)
     assert grow(seeds, filled).ravel().tolist() == [1, 1, 1, 1, 0, 2, 2, 0, 0]
+
+
+def test_an_island_is_judged_against_its_own_label():
+    row = np.array([[[1] * 11 + [2, 1, 0, 1, 1, 0, 2]]], np.uint8)
+    assert without_islands(row).ravel().tolist() == [1] * 11 + [2, 0, 0, 1, 1, 0, 2]

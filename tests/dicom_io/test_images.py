@@ -173,8 +173,8 @@ def test_a_synthetic_series_is_valid_and_reads_back(clean, tmp_path):
     assert (volume.spacing_mm, volume.acquisition) == (clean.volume.spacing_mm, clean.volume.acquisition)
 
 
-@pytest.mark.parametrize("module", ["identity", "images"])
-def test_reading_imports_nothing_heavy(module):
-    heavy = {"torch", "numba", "highdicom"}
+@pytest.mark.parametrize(("module", "more"), [("identity", ()), ("images", ()), ("image_files", ["pydicom"])])
+def test_reading_imports_nothing_heavy(module, more):
+    heavy = {"torch", "numba", "highdicom", *more}
     check = f"import sys, pulmonode.dicom_io.{module}; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", check], text=True) == "set()\n"
