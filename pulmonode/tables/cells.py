@@ -33,6 +33,8 @@ _SPREADSHEET_EPOCH = datetime(1899, 12, 30)
 class Exact(str):
     """A number that its file stored as one, so that its point is a decimal point."""
 
+    __slots__ = ()
+
 
 def label(cell: str) -> str:
     """The form in which "Yes", " yes." and "YES" are one class, and "2" and "2.0" another. Empty is ""."""

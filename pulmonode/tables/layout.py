@@ -94,7 +94,7 @@ def _split(path: Path, text: str, separator: str, *, strict: bool) -> Iterator[R
     line = 1
     try:
         for row in reader:
-            if any(cells := [_clean(cell) for cell in row]):
+            if any(cells := row if _is_clean("".join(row)) else list(map(_clean, row))):
                 yield line, cells
             line = reader.line_num + 1
     except csv.Error:
@@ -107,6 +107,11 @@ def _agreement(path: Path, text: str, separator: str) -> int:
     sample = _split(path, text[:2_000_000], separator, strict=False)
     widths = [len(cells) for _, cells in _from_header(list(islice(sample, HEADER_WITHIN)))]
     return widths.count(widths[0]) if widths and widths[0] > 1 else 0
+
+
+def _is_clean(text: str) -> bool:
+    """Whether `_clean` would change no part of it. One look at a whole row spares one at each cell."""
+    return text.isascii() and text.isprintable() and not any(sign in text for sign in " '=")
 
 
 def _clean(cell: str) -> str:
