@@ -24,7 +24,7 @@ from pulmonode.volume import Acquisition
 def check(profile: Profile) -> list[str]:
     """What the profile will score, in words. Raises SettingsError if its models or table do not suit it."""
     columns = _clinical_columns(profile)
-    lines = [f"Probability of {card.meaning}. {card.title}" for card in _cards(profile)]
+    lines = [_describe(card, profile) for card in _cards(profile)]
     if profile.clinical:
         from pulmonode.tables.clinical import check_table
 
@@ -35,6 +35,13 @@ def check(profile: Profile) -> list[str]:
             f"models: a model needs {', '.join(columns)}. Name a table of them under `clinical`."
         )
     return lines
+
+
+def _describe(card: Card, profile: Profile) -> str:
+    from pulmonode.models.risk_scores import why_outdated
+
+    line, cause = f"Probability of {card.meaning}. {card.title}", why_outdated(card, profile)
+    return f"{line} Withheld until it is trained again: {cause}." if cause else line
 
 
 def gather(series: Series, profile: Profile, earlier: Iterable[Path]) -> Context:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 
 from pydantic import JsonValue
 
+from pulmonode.config.engines import OwnEngine
 from pulmonode.config.profile import Profile
 from pulmonode.findings import Extraction, GivenMasks, Lobe, region_name
 from pulmonode.models import predico
@@ -18,6 +19,7 @@ from pulmonode.models.segmentation import PARTS
 
 FORMAT = 1
 
+_GIVEN = "a given mask"
 _IMAGE_TYPES = "radiomics.parameters.imageType"
 _CHOOSE_BUT_DO_NOT_SHAPE = re.compile(
     r"segmentation\.device|entropy\.scales|lesions\.(descriptors|features|pneumonia_scores)"
@@ -43,10 +45,17 @@ def describe(profile: Profile, given: GivenMasks | None = None) -> Extraction:
     for part in PARTS:
         key = f"segmentation.{part}.weights"
         if getattr(given, part, None) is not None:
-            record[key] = "a given mask"
+            record[key] = _GIVEN
         elif chosen := getattr(profile.segmentation, part):
             record[key] = load_engine(chosen, part, profile.segmentation.device).sha256[:12]
     return record
+
+
+def but_for_upgrades(profile: Profile, ours: Extraction, trained: Extraction) -> Extraction:
+    """`ours` with training's weights where the profile takes the shipped ones, which upgrades replace."""
+    parts = (part for part in PARTS if getattr(profile.segmentation, part) == OwnEngine())
+    keys = (f"segmentation.{part}.weights" for part in parts)
+    return ours | {key: trained[key] for key in keys if trained.get(key, _GIVEN) != _GIVEN}
 
 
 def obstacle(profile: Profile, ours: Extraction, trained: Extraction, region: str, concept: str) -> str:

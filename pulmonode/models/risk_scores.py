@@ -33,7 +33,7 @@ def _load(models: tuple[ModelSettings, ...], stamps: tuple[object, ...]) -> list
 
 
 def load_models(profile: Profile) -> list[Bundle]:
-    """The profile's models. Raises SettingsError if it does not make their features as training had them."""
+    """The profile's models. Raises SettingsError if its settings differ from those of their features."""
     bundles = _load(profile.models, tuple(_stamp(model.folder) for model in profile.models))
     ours, names = extraction.describe(profile), [bundle.card.name for bundle in bundles]
     for model, bundle in zip(profile.models, bundles, strict=True):
@@ -49,12 +49,19 @@ def load_models(profile: Profile) -> list[Bundle]:
                     f"{refusal}its training table did not say how its features were made. Train it on "
                     "a table from `pulmonode export`, and keep the column `extraction`."
                 )
-            if cause := _obstacle(card, role, profile, ours):
+            by_settings = extraction.but_for_upgrades(profile, ours, card.extraction[role])
+            if cause := _obstacle(card, role, profile, by_settings):
                 raise SettingsError(
                     f"{refusal}{cause}. Name the model only in a profile like the one that measured its "
                     "cohort, or measure the cohort with this one and train again."
                 )
     return bundles
+
+
+def why_outdated(card: Card, profile: Profile) -> str:
+    """Why a model that `load_models` accepts will withhold every score, or ""."""
+    causes = (_obstacle(card, role, profile, extraction.describe(profile)) for role in _roles(card))
+    return next(filter(None, causes), "")
 
 
 def _stamp(path: Path) -> object:

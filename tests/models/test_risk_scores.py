@@ -5,12 +5,13 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 
-from pulmonode import pipeline
+from pulmonode import context, pipeline
 from pulmonode.config.profile import Profile, load_profile
 from pulmonode.config.scores import Scoring
 from pulmonode.errors import SettingsError
 from pulmonode.findings import CLINICAL, Context, GivenMasks, Measured, Measurement
 from pulmonode.models import extraction, prognosis
+from pulmonode.models.network import SHIPPED
 from pulmonode.phantom import make_phantom
 from pulmonode.tables.columns import column_name, split_name
 from pulmonode.volume import Acquisition
@@ -127,11 +128,20 @@ def test_settings_that_do_not_shape_its_features_leave_a_model_alone(model, colu
     assert score(profile, scan({column: 0.3}, extraction=extraction.describe(profile))).value == expected(0.3)
 
 
-def test_features_of_other_weights_or_of_unknown_origin_are_refused(model):
-    with pytest.raises(SettingsError, match=r"segmentation\.lungs\.weights"):
-        prognosis.warm_up(
-            model({TEXTURE: (0, 1)}, extraction={"": MADE | {"segmentation.lungs.weights": "0"}})[0]
-        )
+def test_new_shipped_weights_withhold_the_score_and_stop_nothing(model):
+    profile, _ = model({TEXTURE: (0, 1)}, extraction={"": MADE | {"segmentation.lungs.weights": "0"}})
+    assert "Withheld until it is trained again: segmentation.lungs.weights" in context.check(profile)[0]
+    found = score(profile, scan({TEXTURE: 0.3}))
+    assert found.value is None
+    assert "segmentation.lungs.weights" in found.note
+
+
+def test_features_of_other_masks_or_of_unknown_origin_are_refused(model):
+    named = custom(segmentation={"lungs": {"engine": "pulmonode", "weights": SHIPPED / "chest.safetensors"}})
+    for profile, trained in ((named, "0"), (DEFAULT, "a given mask")):
+        made = {"": MADE | {"segmentation.lungs.weights": trained}}
+        with pytest.raises(SettingsError, match=r"segmentation\.lungs\.weights"):
+            prognosis.warm_up(model({TEXTURE: (0, 1)}, profile, extraction=made)[0])
     with pytest.raises(SettingsError, match="did not say how its features were made"):
         prognosis.warm_up(model({"original_glcm_Contrast": (0, 1)}, extraction={})[0])
 
