@@ -1,5 +1,7 @@
 """The `pulmonode` command, and its exit statuses."""
 
+import atexit
+import gc
 import os
 
 import typer
@@ -60,6 +62,9 @@ app.add_typer(train, name="train")
 def run() -> None:
     # By default torch's idle threads spin, which slows it tenfold while anything else needs a core.
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    # Loading libraries makes many objects and no garbage, and the system frees all of them at the end.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="pulmonode")
     except tuple(EXIT_STATUS) as error:

@@ -146,4 +146,8 @@ def _resume(database: Database, settings: Settings) -> None:
             job.start_over()
             job.due_at = patience_ends
             job.move(JobState.QUEUED, "The node was restarted. It waits for more images, then starts again.")
+        # Its profile may be gone from the disk too, and the job would then wait for it for ever.
+        untried = update(Job).where(Job.state.in_((JobState.QUEUED, JobState.STANDBY)))
+        untried = untried.filter_by(workflow_id=None, result_uid=None)
+        session.execute(untried.where(Job.profile.not_in(settings.profiles)).values(profile=None))
         fail_orphans(session, settings)

@@ -90,6 +90,7 @@ class Desk:
         if state != "receiving":
             key = patient_key(patient, name, "19500101")
             known |= {"files": files, "patient_id": patient, "issuer": issuer, "patient_key": key}
+            known["profile"] = "default"
         with self.database.writing() as session:
             job = Job(series_uid=series, destinations=list(self.settings.destinations), **known | columns)
             job.move(JobState(state), "As the test has it.")

@@ -5,15 +5,15 @@ It raises NotPossible, with the reason, before it has changed anything.
 """
 
 import time
-from collections.abc import Iterable
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from pulmonode.config.settings import Settings
 from pulmonode.errors import SettingsError
 from pulmonode.node.delivery import planning
 from pulmonode.node.routing.expired import is_part
+from pulmonode.node.routing.standing import stop_deliveries
 from pulmonode.node.store import audit
 from pulmonode.node.store.audit import Act, Actor
 from pulmonode.node.store.data_folder import DataFolder
@@ -30,7 +30,7 @@ class NotPossible(SettingsError):
 
 
 def retry(session: Session, job: Job, settings: Settings, *, by: Actor) -> None:
-    """Route and analyse the job again or, if only its delivery failed, send what is missing."""
+    """Have the node route and analyse the job again or, if only its delivery failed, send what is missing."""
     if job.state not in RETRYABLE:
         hint = "`resend` sends its result again." if job.state is JobState.DELIVERED else "It has not ended."
         raise NotPossible(job, f"is {job.state}, not failed, refused or skipped. {hint}")
@@ -46,15 +46,12 @@ def retry(session: Session, job: Job, settings: Settings, *, by: Actor) -> None:
     if not job.files or not all((folder / name).exists() for name in job.files):
         raise NotPossible(job, f"has no images here any more (retention.images_days). {SEND_AGAIN}")
 
-    # It brings in the DICOM libraries, which no other action needs.
-    from pulmonode.node.routing.closing import route_again
-
     _keep_only_what_was_stored(job)
     _note(job, f"{by.name} had it run again.")
     audit.record(session, Act.RETRIED, by, job.id, "the analysis")
     job.start_over()
-    job.objects = []
-    route_again(session, job, settings)
+    job.objects, job.profile = [], None
+    job.move(JobState.QUEUED, "It waits for the node to route it again.")
 
 
 def _keep_only_what_was_stored(job: Job) -> None:
@@ -93,7 +90,7 @@ def resend(session: Session, job: Job, settings: Settings, *, by: Actor, to: str
         )
     if job.state not in (*FINAL_STATES, JobState.DELIVERING, JobState.HELD):
         raise NotPossible(job, f"is {job.state}, and has nothing to send yet.")
-    if not (uid := job.result_uid or job.notice_uid):
+    if not (uid := job.folder_uid):
         raise NotPossible(job, "has no result to send. `retry` runs it again.")
     require_current(session, job)
     same = (Job.result_uid if job.result_uid else Job.notice_uid) == uid
@@ -106,7 +103,7 @@ def resend(session: Session, job: Job, settings: Settings, *, by: Actor, to: str
     names = [name for name in names if _takes_any(job, name, settings)]
     if not names:
         raise NotPossible(job, "has no object that such a destination asks for in the settings.")
-    _stop_sending(job, "is sent it anew", names)
+    stop_deliveries(job, "is sent it anew", names)
     _note(job, f"{by.name} had it sent again to {', '.join(names)}.")
     audit.record(session, Act.RESENT, by, job.id, f"to {', '.join(names)}")
     for name in names:
@@ -121,7 +118,7 @@ def cancel(session: Session, job: Job, *, by: Actor) -> None:
     if not is_cancellable(job):
         raise NotPossible(job, f"is {job.state}, and has no unfinished work.")
     audit.record(session, Act.CANCELLED, by, job.id)
-    _stop_sending(job, "was not sent it, since the job was cancelled")
+    stop_deliveries(job, "was not sent it, since the job was cancelled")
     if job.state in FINAL_STATES:
         _note(job, f'{by.name} cancelled its "Not analysed" picture.')
         return
@@ -140,30 +137,39 @@ def _count_sent(job: Job) -> int:
 
 def _drop_result(session: Session, job: Job) -> None:
     """A result that never left belongs in no export, is no earlier study, and replaces nothing."""
-    repeats = []
-    if job.result_uid:
-        others = session.scalars(
-            select(Job).filter_by(result_uid=job.result_uid).where(Job.id != job.id)
-        ).all()
-        if not any(_count_sent(other) or _pending(other) for other in others):
-            repeats = [other for other in others if other.state is JobState.SKIPPED]
-    for each in (job, *repeats):
+    sharing = _sharing_result(session, job)
+    is_out = any(_count_sent(each) or each.pending for each in sharing)
+    dropped = [job] if is_out else [each for each in sharing if each is job or each.state in FINAL_STATES]
+    for each in dropped:
         each.start_over()
         each.objects, each.digest = [], None
     # One that was filed under another patient stays withdrawn.
-    replaced = select(Job).filter_by(study_uid=job.study_uid, identity=job.identity, superseded_by=job.id)
-    for old in session.scalars(replaced.filter_by(state=JobState.DELIVERED)).all():
-        old.superseded_by = None
-        old.move(old.state, f"Its result stands again, since job {job.id} was cancelled.")
+    replaced = select(Job).filter_by(study_uid=job.study_uid, identity=job.identity)
+    for old in session.scalars(replaced.where(Job.superseded_by.in_([each.id for each in dropped]))).all():
+        old.superseded_by = job.superseded_by
+        if old.superseded_by:
+            continue
+        if any(_count_sent(each) or each.pending for each in _sharing_result(session, old)):
+            _note(old, f"Its result stands again, since job {job.id} was cancelled.")
+        else:
+            _drop_result(session, old)
+            _note(old, f"`retry` can run it again, since job {job.id} was cancelled.")
+
+
+def _sharing_result(session: Session, job: Job) -> list[Job]:
+    """The job itself too."""
+    return (
+        list(session.scalars(select(Job).filter_by(result_uid=job.result_uid))) if job.result_uid else [job]
+    )
 
 
 def is_cancellable(job: Job) -> bool:
-    return job.state not in (*FINAL_STATES, JobState.RECEIVING) or bool(_pending(job))
+    return job.state not in (*FINAL_STATES, JobState.RECEIVING) or bool(job.pending)
 
 
 def release(session: Session, job: Job, *, by: Actor) -> None:
     """Let go what trial mode holds."""
-    if not (held := [each for each in _pending(job) if each.held]):
+    if not (held := [each for each in job.pending if each.held]):
         raise NotPossible(job, f"is {job.state}, and holds nothing for review.")
     require_current(session, job)
     _note(job, f"Released by {by.name}.")
@@ -179,30 +185,20 @@ def _note(job: Job, what: str) -> None:
     job.events.append(Event(at=job.changed_at, state=job.state, reason=what))
 
 
-def _pending(job: Job) -> list[Delivery]:
-    return [each for each in job.deliveries if each.state is SendState.PENDING]
-
-
-def _stop_sending(job: Job, reason: str, destinations: Iterable[str] | None = None) -> None:
-    for each in _pending(job):
-        if destinations is None or each.destination in destinations:
-            planning.stop(each, reason)
-
-
 def require_current(session: Session, job: Job) -> None:
     if job.superseded_by:
         raise NotPossible(job, f"was replaced by job {job.superseded_by}, and is not sent any more.")
     if job.result_uid:
-        later = (
-            select(Job).filter_by(series_uid=job.series_uid, state=JobState.REFUSED).where(Job.id > job.id)
-        )
-        for other in session.scalars(later):
+        # A clean copy that gave the same result has settled what came before it.
+        confirmed = select(func.max(Job.id)).filter_by(result_uid=job.result_uid)
+        refused = select(Job).filter_by(series_uid=job.series_uid, state=JobState.REFUSED)
+        for other in session.scalars(refused.where(Job.id > session.scalar(confirmed))):
             if not is_part(other.reason):
                 raise NotPossible(job, f"is in doubt: its series came again, and job {other.id} refused it.")
 
 
 def _is_kept(job: Job, settings: Settings) -> bool:
-    folder = DataFolder(settings.data_dir).results / str(job.result_uid or job.notice_uid)
+    folder = DataFolder(settings.data_dir).results / str(job.folder_uid)
     return all((folder / made["file"]).exists() for made in job.objects)
 
 

@@ -13,7 +13,7 @@ from pulmonode.errors import SettingsError
 from pulmonode.node.store.data_folder import DataFolder
 from pulmonode.node.store.database import Database
 from pulmonode.node.store.tables import (
-    FINAL_STATES,
+    UNFINISHED_STATES,
     AuditEntry,
     Delivery,
     Job,
@@ -25,7 +25,7 @@ from pulmonode.node.store.tables import (
 
 # A refused job stays refused while its "Not analysed" picture is held.
 _HOLDS = Job.id.in_(select(Delivery.job_id).filter_by(state=SendState.PENDING, held=True))
-UNFINISHED = tuple(state for state in JobState if state not in FINAL_STATES)
+UNFINISHED = UNFINISHED_STATES
 
 States = JobState | tuple[JobState, ...]
 
@@ -56,7 +56,7 @@ class History:
     def details(self, job_id: int) -> dict:
         with self.database.reading() as session:
             job = get_job(session, job_id)
-            uid = job.result_uid or job.notice_uid
+            uid = job.folder_uid
             folder = self.data.results / uid if uid else None
             return _summary(job, bool(session.scalar(select(Job.id).filter_by(id=job_id).where(_HOLDS)))) | {
                 "result_folder": str(folder) if folder and folder.exists() else None,

@@ -22,7 +22,7 @@ from pulmonode.node.store import audit
 from pulmonode.node.store.data_folder import DataFolder
 from pulmonode.node.store.database import Database
 from pulmonode.node.store.spool import Spool
-from pulmonode.node.store.tables import FINAL_STATES, Delivery, Job, JobState, SendState
+from pulmonode.node.store.tables import UNFINISHED_STATES, Delivery, Job, SendState
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ ORPHAN_ROUNDS = 60
 WORK_SECONDS = 0.5
 AFTER_FAILURE_SECONDS = 10
 
-_UNFINISHED = Job.state.in_([state for state in JobState if state not in FINAL_STATES])
+_UNFINISHED = Job.state.in_(UNFINISHED_STATES)
 # A refused job is final while its "Not analysed" picture is still pending or held.
 _SENDING = Job.id.in_(select(Delivery.job_id).filter_by(state=SendState.PENDING))
 

@@ -6,7 +6,7 @@ A job that stands by with a result has had its turn, and was found to cut the lu
 
 from collections.abc import Mapping
 
-from sqlalchemy import exists, select
+from sqlalchemy import Select, exists, select
 from sqlalchemy.orm import Session, aliased
 
 from pulmonode.config.settings import Settings
@@ -45,8 +45,8 @@ def offer(session: Session, job: Job, settings: Settings) -> None:
     _decide(session, rivals, settings, {})
 
 
-def advance(session: Session, settings: Settings) -> None:
-    """Give the next series its turn wherever the one before has ended without a result, in whatever way."""
+def stalled() -> Select:
+    """The jobs that stand by while none of their rivals has its turn."""
     rival = aliased(Job)
     has_turn = exists().where(
         rival.study_uid == Job.study_uid,
@@ -54,8 +54,12 @@ def advance(session: Session, settings: Settings) -> None:
         rival.contest == Job.contest,
         rival.state.in_((*IN_TURN, JobState.RECEIVING)),
     )
-    stalled = session.scalars(select(Job).filter_by(state=JobState.STANDBY).where(~has_turn)).all()
-    for job in {(job.identity, job.contest): job for job in stalled}.values():
+    return select(Job).filter_by(state=JobState.STANDBY).where(~has_turn)
+
+
+def advance(session: Session, settings: Settings) -> None:
+    """Give the next series its turn wherever the one before has ended without a result, in whatever way."""
+    for job in {(job.identity, job.contest): job for job in session.scalars(stalled())}.values():
         _decide(session, rivals_of(session, job), settings, {})
 
 

@@ -2,27 +2,25 @@
 
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 
-from sqlalchemy import or_, select
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from pulmonode.config.settings import Settings
 from pulmonode.dicom_io.identity import is_uid
 from pulmonode.errors import NothingToAnalyse, UnfitInput
-from pulmonode.node.routing import choice, notices
+from pulmonode.node.routing import choice, corrections, notices
 from pulmonode.node.routing.expired import why_only_a_part
 from pulmonode.node.routing.rules import Route
-from pulmonode.node.routing.standing import OPEN_STATES, stop_deliveries, supersede
+from pulmonode.node.routing.standing import OPEN_STATES, stop_deliveries
 from pulmonode.node.routing.triage import Triage, Triager
 from pulmonode.node.store.data_folder import DataFolder
 from pulmonode.node.store.spool import Spool
 from pulmonode.node.store.tables import FINAL_STATES, Job, JobState
 
 CLOCK_TICK_SECONDS = 0.02
-"""A file's time comes from a coarser clock than ours."""
+"""A file system may round a file's time down."""
 RETRIEVED_PRIORITY = -10_000
 """Added to the rule's. The sum is below whatever a rule can give to a series that was sent."""
 
@@ -37,7 +35,7 @@ class Look:
 
 def look_at(session: Session, job: Job, spool: Spool, triager: Triager) -> Look:
     """The series is what its last job had, and what has come since. What was set aside stays aside."""
-    now, stored_at = time.time(), _stored_at(spool.files(job.series_uid))
+    now, stored_at = time.time(), spool.stored_at(job.series_uid)
     query = select(Job).filter_by(series_uid=job.series_uid).where(Job.id != job.id, Job.images > 0)
     others = session.scalars(query.order_by(Job.closed_at, Job.id)).all()
     if not others:
@@ -70,7 +68,7 @@ def close(session: Session, looks: Mapping[Job, Look], settings: Settings) -> No
             entrants[job] = f"The study is quiet: {route}."
     for job, look in looks.items():
         if job.closed_at == look.at:
-            _correct(session, job, look.triage, looks)
+            corrections.settle(session, job, look.triage, looks, Spool(DataFolder(settings.data_dir)))
             _update_others(session, job, look.triage, looks)
     choice.enter(session, {job: why for job, why in entrants.items() if not job.superseded_by}, settings)
     for job in looks:
@@ -78,21 +76,12 @@ def close(session: Session, looks: Mapping[Job, Look], settings: Settings) -> No
             notices.send(session, job, settings)
 
 
-def route_again(session: Session, job: Job, settings: Settings) -> None:
-    """Decide anew on the images that the job has, under the settings as they are now."""
-    folder = Spool(DataFolder(settings.data_dir)).folder(job.series_uid)
-    stored_at = _stored_at([folder / name for name in job.files])
-    triage = Triager(settings)(stored_at, sender=job.sender, called=job.called)
+def route_again(session: Session, job: Job, settings: Settings, triager: Triager) -> None:
+    """Decide anew on the images that the job has."""
+    stored_at = Spool(DataFolder(settings.data_dir)).stored_at(job.series_uid, job.files)
+    triage = triager(stored_at, sender=job.sender, called=job.called)
     if route := _note(session, job, Look(triage, job.closed_at)):
         choice.enter(session, {job: f"It is tried again: {route}."}, settings)
-
-
-def _stored_at(files: list[Path]) -> dict[Path, float]:
-    found = {}
-    for path in files:
-        with suppress(FileNotFoundError):
-            found[path] = path.stat().st_mtime
-    return found
 
 
 def _has_moved(job: Job, triage: Triage) -> bool:
@@ -121,20 +110,9 @@ def _note(session: Session, job: Job, look: Look) -> Route | None:
     return outcome
 
 
-def _correct(session: Session, job: Job, triage: Triage, closing: Mapping[Job, Look]) -> None:
-    """A study has one patient, so a correction of one series holds for all of them."""
-    if not triage.images.corrected:
-        return
-    related = select(Job).where(or_(Job.study_uid == job.study_uid, Job.series_uid == job.series_uid))
-    wrong = related.where(Job.identity.in_(triage.images.corrected), Job.superseded_by.is_(None))
-    for old in session.scalars(wrong).all():
-        if old in closing or old.state is not JobState.RECEIVING:
-            supersede(old, job, f"The patient was corrected by the images of job {job.id}.")
-
-
 def _update_others(session: Session, job: Job, triage: Triage, closing: Mapping[Job, Look]) -> None:
     """Another sender's job of this series must not go on with what is now a part of it, or in doubt."""
-    query = select(Job).filter_by(series_uid=job.series_uid, superseded_by=None)
+    query = select(Job).filter_by(series_uid=job.series_uid)
     for other in session.scalars(query.where(Job.state.not_in((*FINAL_STATES, JobState.RECEIVING)))).all():
         if other in closing or other.files == job.files:
             continue

@@ -152,6 +152,16 @@ def _is_correction(own: Sequence[_Image], others: Sequence[_Image]) -> bool:
     new = own[0].identity
     if any((image.identity.patient, image.identity.sex) == (new.patient, new.sex) for image in others):
         return False
+    return _repeats(own, others)
+
+
+def is_same_scan(new: Mapping[Path, float], old: Mapping[Path, float]) -> bool:
+    """Whether the new files repeat a sample of the old, whatever their UIDs and their patient."""
+    sample = list(_images(old, spread(sorted(old), COMPARED_IMAGES), set()))
+    return bool(sample) and _repeats(list(_images(new, sorted(new), set())), sample)
+
+
+def _repeats(own: Sequence[_Image], others: Sequence[_Image]) -> bool:
     twins = {(image.place, image.acquisition): image for image in own}
     if not all((image.place, image.acquisition) in twins for image in others):
         return False

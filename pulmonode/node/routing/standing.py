@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 
 from pulmonode.dicom_io.succession import Digest
 from pulmonode.node.delivery.planning import settle, stop
-from pulmonode.node.store.tables import FINAL_STATES, Job, JobState, SendState
+from pulmonode.node.store.tables import FINAL_STATES, Job, JobState
 
 OPEN_STATES = (JobState.RECEIVING, JobState.STANDBY, JobState.QUEUED, JobState.ANALYSING, JobState.WAITING)
 """Nothing has left the node yet in these states, so more images can still join the job."""
@@ -58,7 +58,7 @@ def supersede(old: Job, new: Job, reason: str, destinations: Collection[str] | N
     stop_deliveries(old, f"was not sent the rest, since job {new.id} takes its place", destinations)
     if old.state in OPEN_STATES:
         old.start_over()
-    if any(delivery.state is SendState.PENDING for delivery in old.deliveries):
+    if old.pending:
         settle(old)
     else:
         old.move(
@@ -68,8 +68,7 @@ def supersede(old: Job, new: Job, reason: str, destinations: Collection[str] | N
 
 def stop_deliveries(job: Job, reason: str, destinations: Collection[str] | None = None) -> bool:
     """True if there was one to stop."""
-    pending = [delivery for delivery in job.deliveries if delivery.state is SendState.PENDING]
-    stopped = [each for each in pending if destinations is None or each.destination in destinations]
+    stopped = [each for each in job.pending if destinations is None or each.destination in destinations]
     for delivery in stopped:
         stop(delivery, reason)
     return bool(stopped)

@@ -9,7 +9,8 @@ import hashlib
 import os
 import time
 import uuid
-from contextlib import closing
+from collections.abc import Iterable
+from contextlib import closing, suppress
 from pathlib import Path
 
 from pulmonode.dicom_io.disk import sync
@@ -148,3 +149,11 @@ class Spool:
 
     def files(self, series_uid: str) -> list[Path]:
         return sorted(self.folder(series_uid).glob("*.dcm"))
+
+    def stored_at(self, series_uid: str, names: Iterable[str] | None = None) -> dict[Path, float]:
+        """When each file of the series last came, or each of those named that is still here."""
+        folder, found = self.folder(series_uid), {}
+        for path in self.files(series_uid) if names is None else (folder / name for name in names):
+            with suppress(FileNotFoundError):
+                found[path] = path.stat().st_mtime
+        return found

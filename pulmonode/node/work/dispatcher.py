@@ -13,11 +13,12 @@ from pulmonode.config.settings import Settings
 from pulmonode.errors import TryLater
 from pulmonode.node.delivery.planning import next_delivery
 from pulmonode.node.receiving.arrivals import Arrivals
-from pulmonode.node.routing import choice
+from pulmonode.node.routing import choice, closing
+from pulmonode.node.routing.triage import Triager
 from pulmonode.node.store.database import Database
 from pulmonode.node.store.postgresql import is_outage
 from pulmonode.node.store.room import Room, is_disk_full
-from pulmonode.node.store.tables import FINAL_STATES, Delivery, Job, JobState, SendState, Work, Worker
+from pulmonode.node.store.tables import UNFINISHED_STATES, Delivery, Job, JobState, SendState, Work, Worker
 from pulmonode.node.work import outcomes
 from pulmonode.node.work.workflows import Workflows, worker_queue
 from pulmonode.node.workers.crew import Crew
@@ -30,14 +31,15 @@ ANALYSIS_QUEUE = "analysis"
 SWEEP_SECONDS = 0.05
 LOOK_SECONDS = 1.0
 CREW_SECONDS = 0.1
-# So that a job whose attempts are always lost holds up no other.
+# So that a row whose attempts are always lost holds up no other.
 LOST_SECONDS = 3
+ROUTED_AT_ONCE = 10
 # Well over a wait for the write lock.
 STUCK_SECONDS = 150
 _HAS_WORK = select(
-    exists().where(Job.state.in_([state for state in JobState if state not in FINAL_STATES]))
-    | exists().where(Delivery.state == SendState.PENDING)
+    exists().where(Job.state.in_(UNFINISHED_STATES)) | exists().where(Delivery.state == SendState.PENDING)
 )
+_UNROUTED = select(Job).filter_by(profile=None).where(Job.state.in_((JobState.QUEUED, JobState.STANDBY)))
 WITH_WORKERS = select(Worker.workflow_id).where(Worker.workflow_id > "")
 
 
@@ -58,7 +60,7 @@ class Dispatcher:
     ) -> None:
         self._settings, self._database, self._arrivals = settings, database, arrivals
         self._workflows, self._room, self._changed = workflows, room, changed
-        self._crew = crew
+        self._crew, self._triager = crew, Triager(settings)
         self._next_look = self._next_tending = 0.0
         self._failing: set[str] = set()
         self._halted = False
@@ -71,33 +73,37 @@ class Dispatcher:
     def run(self) -> None:
         """Sweep until halted."""
         while not self._halted:
-            self._sweep()
+            self.sweep()
             self._swept_at = time.monotonic()
             self._changed.wait(SWEEP_SECONDS)
 
     def halt(self) -> None:
         self._halted = True
 
-    def _sweep(self) -> None:
+    def sweep(self) -> None:
         changed = self._changed.is_set()
         self._changed.clear()
         changed |= bool(self._try(self._arrivals.close_quiet))
         if self._crew and time.monotonic() >= self._next_tending:
             self._next_tending = time.monotonic() + CREW_SECONDS
-            changed |= bool(self._try(self._crew.tend))
-            self._try(self._follow_workers)
+            if (has_freed := self._try(self._crew.tend)) is not None:
+                changed |= bool(has_freed)
+                self._try(self._follow_workers)
         if time.monotonic() >= self._next_look:
             self._next_look = time.monotonic() + LOOK_SECONDS
             self._try(self._room.tend)
-            self._try(self._workflows.prune)
             if self._crew and (server := self._database.server):
                 for part in (server.keep_claim, self._crew.publish_terms, self._crew.tidy):
                     self._try(part)
-            if self._try(self._has_work):
+            # DBOS waits out an outage in pauses of up to 90 s, so it is called only after our own answer.
+            if (has_work := self._try(self._has_work)) is not None:
+                self._try(self._workflows.prune)
+            if has_work:
                 self._try(self._reconcile)
                 self._try(self._end_waits)
                 changed = True
         if changed and not self._halted:
+            self._try(self._route)
             self._try(self._advance)
             self._try(self._dispatch)
         self._try(self._workflows.wake)
@@ -125,44 +131,71 @@ class Dispatcher:
         with self._database.reading() as session:
             return bool(session.scalar(_HAS_WORK))
 
+    def _finds(self, *queries: Select) -> bool:
+        """Most looks find nothing to do, and then leave the write lock to the listener."""
+        with self._database.reading() as session:
+            return any(session.scalar(select(query.exists())) for query in queries)
+
     def _reconcile(self) -> None:
         """Free the rows whose attempt was lost, as on a full disk. They are not charged for it."""
         alive = self._workflows.alive()
-        with self._database.writing() as session:
-            for table in (Job, Delivery):
-                lost = select(table).where(table.workflow_id > "", table.workflow_id.not_in(alive))
-                for row in session.scalars(lost.where(table.workflow_id.not_in(WITH_WORKERS))).all():
-                    row.workflow_id = None
-                    if isinstance(row, Job):
-                        row.due_at = time.time() + LOST_SECONDS
-                        if row.state is JobState.ANALYSING:
-                            row.move(JobState.QUEUED, "The analysis was interrupted and starts again.")
+        queries: list[Select] = [
+            select(table)
+            .where(table.workflow_id > "", table.workflow_id.not_in(alive))
+            .where(table.workflow_id.not_in(WITH_WORKERS))
+            for table in (Job, Delivery)
+        ]
+        if self._finds(*queries):
+            with self._database.writing() as session:
+                for row in [row for query in queries for row in session.scalars(query)]:
+                    row.workflow_id, row.due_at = None, time.time() + LOST_SECONDS
+                    if isinstance(row, Job) and row.state is JobState.ANALYSING:
+                        row.move(JobState.QUEUED, "The analysis was interrupted and starts again.")
 
     def _end_waits(self) -> None:
-        with self._database.writing() as session:
-            for job in session.scalars(_due_jobs(JobState.WAITING).order_by(Job.id)).all():
-                outcomes.end_wait(session, job, self._settings)
+        if self._finds(over := _due_jobs(JobState.WAITING)):
+            with self._database.writing() as session:
+                for job in session.scalars(over.order_by(Job.id)).all():
+                    outcomes.end_wait(session, job, self._settings)
+
+    def _route(self) -> None:
+        """Here and not in `jobs retry`, whose settings file may no longer be what the node runs under."""
+        if self._finds(_UNROUTED):
+            with self._database.writing() as session:
+                # One by one, since routing a job can end its rivals.
+                for _ in range(ROUTED_AT_ONCE):
+                    if not (job := session.scalar(_UNROUTED.order_by(Job.id).limit(1))):
+                        break
+                    closing.route_again(session, job, self._settings, self._triager)
 
     def _advance(self) -> None:
-        with self._database.writing() as session:
-            choice.advance(session, self._settings)
+        if self._finds(choice.stalled()):
+            with self._database.writing() as session:
+                choice.advance(session, self._settings)
 
     def _dispatch(self) -> None:
-        due: list[tuple[str, Work]] = []
+        with self._database.reading() as session:
+            if not any(self._due(session)):
+                return
+        started: list[tuple[str, Work]] = []
         with self._database.writing() as session:
-            for queue, worker in self._free_hands(session) if self._room.is_enough else ():
-                if not (job := next_job(session)):
-                    break
-                job.workflow_id = uuid.uuid4().hex
+            for queue, row, worker in self._due(session):
+                row.workflow_id = uuid.uuid4().hex
                 if worker:
-                    worker.workflow_id = job.workflow_id
-                due.append((queue, job))
-            for name in self._settings.destinations:
-                if next_one := next_delivery(session, name):
-                    next_one.workflow_id = uuid.uuid4().hex
-                    due.append((delivery_queue(name), next_one))
-        for queue, row in due:
+                    worker.workflow_id = row.workflow_id
+                started.append((queue, row))
+        for queue, row in started:
             self._workflows.enqueue(queue, row.id, str(row.workflow_id))
+
+    def _due(self, session: Session) -> Iterator[tuple[str, Work, Worker | None]]:
+        """Each row must have its workflow before the next is asked for."""
+        for queue, worker in self._free_hands(session) if self._room.is_enough else ():
+            if not (job := next_job(session)):
+                break
+            yield queue, job, worker
+        for name in self._settings.destinations:
+            if delivery := next_delivery(session, name):
+                yield delivery_queue(name), delivery, None
 
     def _free_hands(self, session: Session) -> Iterator[tuple[str, Worker | None]]:
         """Each takes one job. The backlog stays in the table, where an urgent job can overtake it."""
@@ -187,5 +220,5 @@ def next_job(session: Session) -> Job | None:
         other.workflow_id > "",
         or_(other.study_uid == Job.study_uid, other.series_uid == Job.series_uid, is_earlier),
     )
-    due = _due_jobs(JobState.QUEUED).where(~must_wait)
+    due = _due_jobs(JobState.QUEUED).where(Job.profile.is_not(None), ~must_wait)
     return session.scalar(due.order_by(Job.priority.desc(), Job.id).limit(1))

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import cast
 
-from sqlalchemy import select
+from sqlalchemy import select, update
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
@@ -76,6 +76,8 @@ class Outcomes:
     def _move_on(self, session: Session, job: Job, outcome: Finished | Stopped) -> None:
         if isinstance(outcome, Finished):
             job.result_uid, job.objects = outcome.uid, cast(list[StoredObject], outcome.objects)
+            if job.kills:
+                _acquit(session)
             if outcome.partial:
                 self._wait(job, "The lungs are cut off.")
             else:
@@ -131,6 +133,15 @@ def note_kill(job: Job, cause: str) -> None:
     pause = 0 if job.kills == 1 else min(2 ** (job.kills - 1), LONGEST_PAUSE_SECONDS)
     job.due_at = time.time() + pause if pause else 0
     job.move(JobState.QUEUED, f"{cause} It starts again{f' in {pause} s' if pause else ''}.")
+
+
+def _acquit(session: Session) -> None:
+    """A job that was killed has got through, so something other than a scan was killing. All start afresh.
+
+    Scans that bring the machine down never get through, and so cannot clear each other.
+    """
+    suspects = update(Job).filter_by(state=JobState.QUEUED, workflow_id=None).where(Job.kills > 0)
+    session.execute(suspects.values(kills=0))
 
 
 def stopped_by(error: Exception) -> Stopped:

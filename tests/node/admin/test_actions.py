@@ -1,8 +1,6 @@
 """Retry, resend, cancel and release, against real receivers."""
 
-import shutil
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 from pydicom import uid
@@ -150,13 +148,9 @@ def test_a_result_whose_series_was_refused_later_is_not_sent_by_a_retry(desk):
         act(desk, actions.retry, job)
 
 
-def test_a_retry_routes_by_todays_settings_and_forgets_the_old_picture(desk, pacs, phantom_files):
-    job = desk.analysed("1.1", notice=True, failures=3)
-    with desk.job(job) as (_, row):
-        row.files = [Path(shutil.copy(path, desk.spool.folder("1.1"))).name for path in phantom_files]
-    desk.configure(profile="pneumonia")
-    shown = act(desk, actions.retry, job)
-    assert (shown["state"], shown["profile"], shown["objects"]) == ("queued", "pneumonia", [])
+def test_a_retry_leaves_the_route_to_the_node_and_forgets_the_old_picture(desk, pacs):
+    shown = act(desk, actions.retry, desk.analysed("1.1", notice=True, failures=3))
+    assert (shown["state"], shown["profile"], shown["objects"]) == ("queued", None, [])
     assert not desk.send()
 
 

@@ -1,17 +1,15 @@
-"""The job table and what hangs from it. It is the truth about all work; times are Unix seconds.
-
-A change here needs a migration in migrations/versions.
-"""
+"""The job table and what hangs from it."""
 
 import time
 import unicodedata
 from enum import StrEnum
 from typing import TypedDict
 
-from sqlalchemy import Double, Enum, ForeignKey, Index
-from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship, validates
+from sqlalchemy import ForeignKey, Index
+from sqlalchemy.orm import Mapped, mapped_column, relationship, validates
 
-from pulmonode.node.store.column_types import Document, Key, Number, Words
+from pulmonode.node.store.column_types import Document, Key
+from pulmonode.node.store.tables.base import Base
 
 
 class JobState(StrEnum):
@@ -29,23 +27,13 @@ class JobState(StrEnum):
 
 
 FINAL_STATES = (JobState.DELIVERED, JobState.SKIPPED, JobState.REFUSED, JobState.FAILED)
+UNFINISHED_STATES = tuple(state for state in JobState if state not in FINAL_STATES)
 
 
 class SendState(StrEnum):
     PENDING = "pending"
     DELIVERED = "delivered"
     FAILED = "failed"
-
-
-class PullState(StrEnum):
-    WAITING = "waiting"
-    PULLING = "pulling"
-    PULLED = "pulled"
-    HERE = "here"
-    NO_CT = "no_ct"
-    FAILED = "failed"
-    CANCELLED = "cancelled"
-    PURGED = "purged"
 
 
 class StoredObject(TypedDict):
@@ -66,24 +54,6 @@ class Stage(TypedDict):
 def search_key(name: str) -> str:
     """Letters and digits alone, without case or accents."""
     return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", name.casefold())))
-
-
-def _as_text(states: type[StrEnum]) -> Enum:
-    return Enum(states, native_enum=False, length=16, values_callable=lambda kind: [s.value for s in kind])
-
-
-class Base(DeclarativeBase):
-    type_annotation_map = {  # noqa: RUF012
-        str: Words,
-        int: Number,
-        float: Double,
-        JobState: _as_text(JobState),
-        SendState: _as_text(SendState),
-        PullState: _as_text(PullState),
-        list[str]: Document,
-        list[Stage]: Document,
-        list[StoredObject]: Document,
-    }
 
 
 class Work(Base):
@@ -130,6 +100,7 @@ class Job(Work):
     changed_at: Mapped[float] = mapped_column(index=True)
     images: Mapped[int] = mapped_column(default=0)
     profile: Mapped[str | None]
+    """None until the node has routed it."""
     priority: Mapped[int] = mapped_column(default=0)
     """Higher goes first."""
     kills: Mapped[int] = mapped_column(default=0)
@@ -156,8 +127,8 @@ class Job(Work):
     """The folder of the "Not analysed" picture, which then is the job's `objects`."""
     history: Mapped[list[str]] = mapped_column(default=list, deferred=True)
     """The results of earlier studies that the analysis was given."""
-    objects: Mapped[list[StoredObject]] = mapped_column(default=list, deferred=True)
-    stages: Mapped[list[Stage]] = mapped_column(default=list, deferred=True)
+    objects: Mapped[list[StoredObject]] = mapped_column(Document, default=list, deferred=True)
+    stages: Mapped[list[Stage]] = mapped_column(Document, default=list, deferred=True)
     files: Mapped[list[str]] = mapped_column(default=list, deferred=True)
     """The names in the series' spool folder that the job was made from."""
 
@@ -170,6 +141,15 @@ class Job(Work):
     def _keep_key(self, _column: str, name: str) -> str:
         self.name_key = search_key(name)
         return name
+
+    @property
+    def folder_uid(self) -> str | None:
+        """The name of the folder in results/ that holds its `objects`."""
+        return self.result_uid or self.notice_uid
+
+    @property
+    def pending(self) -> list["Delivery"]:
+        return [each for each in self.deliveries if each.state is SendState.PENDING]
 
     def start_over(self) -> None:
         self.workflow_id = self.result_uid = self.notice_uid = None
@@ -233,129 +213,3 @@ class Transfer(Base):
     @property
     def was_stored(self) -> bool:
         return self.state is SendState.DELIVERED or bool(self.transaction_uid)
-
-
-class Node(Base):
-    """The one row by which workers know their node. Only PostgreSQL has it.
-
-    Workers of other releases read it and write to `workers`, so both tables only ever gain nullable columns.
-    """
-
-    __tablename__ = "node"
-
-    folder: Mapped[str] = mapped_column(primary_key=True)
-    """The ID of the data folder that goes with these tables."""
-    terms: Mapped[dict[str, str]] = mapped_column(Document, default=dict)
-    """What a worker must have in common with the node: see `Terms`."""
-
-
-class Worker(Base):
-    """One run of `pulmonode worker`. The row is its lease, and is all that it ever writes to."""
-
-    __tablename__ = "workers"
-
-    id: Mapped[str] = mapped_column(primary_key=True)
-    host: Mapped[str]
-    seen_at: Mapped[float | None]
-    """Its last sign of life, by the database's clock. None once it has stopped."""
-    is_ready: Mapped[bool] = mapped_column(default=False)
-    obstacle: Mapped[str] = mapped_column(default="")
-    """Why it takes no jobs."""
-    is_greeted: Mapped[bool] = mapped_column(default=False)
-    """The node has left a mark for it in the data folder."""
-    workflow_id: Mapped[str | None]
-    """The attempt that the node has given it."""
-    working_on: Mapped[str | None]
-    """The attempt that it has begun."""
-    made: Mapped[str | None]
-    """What the attempt came to, as JSON, until the node has recorded it."""
-
-
-class AuditEntry(Base):
-    """A line of the audit trail. It outlives its job, and holds no patient data."""
-
-    __tablename__ = "audit"
-    __table_args__ = ({"sqlite_autoincrement": True},)
-
-    id: Mapped[int] = mapped_column(primary_key=True)
-    at: Mapped[float] = mapped_column(index=True)
-    last_at: Mapped[float]
-    times: Mapped[int] = mapped_column(default=1)
-    """How often it happened from `at` to `last_at`."""
-    act: Mapped[str] = mapped_column(index=True)
-    who: Mapped[str] = mapped_column(Key, index=True)
-    address: Mapped[str]
-    job_id: Mapped[int | None] = mapped_column(index=True)
-    detail: Mapped[str]
-
-
-class Retrieval(Base):
-    """A request for studies: one run of `retrieve`, or the schedule."""
-
-    __tablename__ = "retrievals"
-    __table_args__ = ({"sqlite_autoincrement": True},)
-
-    id: Mapped[int] = mapped_column(primary_key=True)
-    at: Mapped[float]
-    who: Mapped[str]
-    address: Mapped[str]
-    scheduled: Mapped[bool] = mapped_column(default=False)
-    cancelled: Mapped[bool] = mapped_column(default=False)
-    obstacle: Mapped[str] = mapped_column(default="")
-    """What the node was last held up by, or ""."""
-    setbacks: Mapped[int] = mapped_column(default=0)
-    """How often in a row the source would not serve."""
-
-
-class Search(Base):
-    """One question of a request: a day, or a row of a list."""
-
-    __tablename__ = "searches"
-    __table_args__ = ({"sqlite_autoincrement": True},)
-
-    id: Mapped[int] = mapped_column(primary_key=True)
-    retrieval_id: Mapped[int] = mapped_column(ForeignKey("retrievals.id"), index=True)
-    label: Mapped[str]
-    """As "row 7" or "2026-01-31". It names no patient."""
-    query: Mapped[dict | None] = mapped_column(Document)
-    """Kept only until it is answered."""
-    due_at: Mapped[float | None] = mapped_column(index=True)
-    """None once it has ended."""
-    answered_at: Mapped[float] = mapped_column(default=0.0)
-    failures: Mapped[int] = mapped_column(default=0)
-    reason: Mapped[str] = mapped_column(default="")
-    """Why it has no answer, or only a part of one."""
-
-
-class Pull(Base):
-    """A study that was found or purged. It is kept for ever, so that nothing is pulled twice."""
-
-    __tablename__ = "pulls"
-
-    id: Mapped[int] = mapped_column(primary_key=True)
-    key: Mapped[str] = mapped_column(index=True, unique=True)
-    """A hash of the study's UID."""
-    state: Mapped[PullState] = mapped_column(index=True)
-    reason: Mapped[str] = mapped_column(default="")
-    retrieval_id: Mapped[int | None] = mapped_column(ForeignKey("retrievals.id"))
-    """The request on whose account it is pulled."""
-    study: Mapped[dict | None] = mapped_column(Document)
-    """Its UID, date and patient ID, only while it is waiting or pulling."""
-    size: Mapped[int] = mapped_column(default=0)
-    """How many instances the source last said that it has."""
-    series: Mapped[dict] = mapped_column(Document, default=dict)
-    """How many instances each series had that needs no pull any more, by a hash of its UID."""
-    shape: Mapped[str] = mapped_column(default="")
-    """A hash of its CT series and their sizes at the last look. It changes while the study is arriving."""
-    due_at: Mapped[float] = mapped_column(default=0.0)
-    failures: Mapped[int] = mapped_column(default=0)
-    pulled_at: Mapped[float] = mapped_column(default=0.0)
-
-
-class Match(Base):
-    """A study that a search found."""
-
-    __tablename__ = "matches"
-
-    search_id: Mapped[int] = mapped_column(ForeignKey("searches.id"), primary_key=True)
-    pull_id: Mapped[int] = mapped_column(ForeignKey("pulls.id"), primary_key=True, index=True)
