@@ -75,11 +75,11 @@ class Image:
     def __init__(self, folder):
         if os.geteuid() != 0:
             missing("root, to make namespaces")
-        self.root, self._context = folder / "root", folder / "context"
+        self.root, self.context = folder / "root", folder / "context"
         self.environment, self.user, self.workdir = {"PATH": PATH}, "0:0", "/"
         self.declared, self.output, self._arguments = {}, {}, {}
         self._pip, self._pip_files = _pip_settings()
-        _copy_context(self._context)
+        _copy_context(self.context)
 
     def build(self):
         # Torch comes from where the tests' own environment got it.
@@ -104,7 +104,7 @@ class Image:
                     self.workdir = path
                 case "COPY", words:
                     mode, source, target = words.removeprefix("--chmod=").split()
-                    Path(shutil.copy(self._context / source, f"{self.root}{target}")).chmod(int(mode, 8))
+                    Path(shutil.copy(self.context / source, f"{self.root}{target}")).chmod(int(mode, 8))
                 case "RUN", script:
                     self._run(script)
                 case "EXPOSE", ports:
@@ -129,7 +129,7 @@ class Image:
             options = [word for path in self._pip_files for word in ("--ro-bind", path, path)]
             options += ["--ro-bind", "/etc/resolv.conf", "/etc/resolv.conf"]
         if mount := re.match(r"--mount=type=bind,target=(\S+),rw ", script):
-            script, options = script[mount.end() :], [*options, "--bind", self._context, mount[1]]
+            script, options = script[mount.end() :], [*options, "--bind", self.context, mount[1]]
         self.output[script] = run(*self.command(["sh", "-c", script], options, variables)).stdout
 
     def command(self, words, options=(), variables=None):

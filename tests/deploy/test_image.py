@@ -9,7 +9,7 @@ import pytest
 
 from pulmonode.dicom_io.synthetic import write_ct_series
 from pulmonode.phantom import make_phantom
-from tests.deploy.containers import ROOT, Image, Stack, compose, run
+from tests.deploy.containers import Image, Stack, compose, run
 from tests.needs import program
 from tests.postgres import _program as postgres_program
 
@@ -70,8 +70,7 @@ def test_the_wheel_runs_the_demo_with_no_network(image):
 
 def test_the_wheel_holds_every_file_of_the_package(image):
     [installed] = image.root.glob("opt/pulmonode/lib/*/site-packages/pulmonode")
-    wanted = {path for path in files_in(ROOT / "pulmonode") if "__pycache__" not in path.parts}
-    assert wanted <= set(files_in(installed))
+    assert files_in(image.context / "pulmonode").keys() == files_in(installed).keys()
 
 
 def test_the_image_holds_no_password_key_or_settings(image):
