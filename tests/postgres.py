@@ -16,7 +16,7 @@ from tests.needs import missing
 PASSWORD = "S3cret pass:w@rd/%7Z"
 
 
-def _program(name):
+def postgres_program(name):
     found = sorted(Path("/usr/lib/postgresql").glob(f"*/bin/{name}"))
     return str(found[-1]) if found else shutil.which(name) or missing("PostgreSQL's server")
 
@@ -32,7 +32,7 @@ class Postgres:
         self._user = {"user": "nobody", "extra_groups": []} if os.geteuid() == 0 else {}
 
     def __enter__(self):
-        initdb = _program("initdb")
+        initdb = postgres_program("initdb")
         self.folder = Path(tempfile.mkdtemp(prefix="pulmonode-postgres-"))
         (self.folder / "password").write_text(PASSWORD)
         if self._user:
@@ -53,7 +53,17 @@ class Postgres:
 
         from tests.peers import wait_for
 
-        command = [_program("postgres"), "-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
+        command = [
+            postgres_program("postgres"),
+            "-D",
+            "data",
+            "-h",
+            "127.0.0.1",
+            "-p",
+            str(self.port),
+            "-k",
+            "",
+        ]
         with (self.folder / "log").open("a") as log:
             self.process = subprocess.Popen(
                 command + ([] if self._durable else ["-F"]), cwd=self.folder, stderr=log, **self._user

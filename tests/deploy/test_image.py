@@ -11,7 +11,7 @@ from pulmonode.dicom_io.synthetic import write_ct_series
 from pulmonode.phantom import make_phantom
 from tests.deploy.containers import Image, Stack, compose, run
 from tests.needs import program
-from tests.postgres import _program as postgres_program
+from tests.postgres import postgres_program
 
 PASSWORD = "a-password-for-this-test"
 LOGIN = ("--user", f"admin:{PASSWORD}")
