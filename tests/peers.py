@@ -1,11 +1,14 @@
 """Real DICOM peers on loopback, and the node as its admin runs it."""
 
+import itertools
 import json
 import os
+import random
 import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 import urllib.request
 from contextlib import suppress
@@ -18,6 +21,7 @@ import yaml
 from pydicom.uid import generate_uid
 from pynetdicom import AE, AllStoragePresentationContexts, evt
 from pynetdicom.sop_class import Verification
+from pynetdicom.transport import ThreadedAssociationServer
 
 from pulmonode.config.settings import load_settings
 from pulmonode.node.admin.history import History
@@ -27,10 +31,33 @@ from tests.needs import program
 NO_DELAY = os.environ | {"TCP_NODELAY": "1"}
 
 
+def _ports():
+    """Below those that the system hands out, and apart for each test worker, so that none is taken twice."""
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    own = range(12_000 + worker, 32_000, int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")))
+    return itertools.cycle(random.SystemRandom().sample(own, len(own)))
+
+
+_PORTS = _ports()
+
+
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    while True:
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port := next(_PORTS)))
+            return port
+
+
+class _Server(ThreadedAssociationServer):
+    def service_actions(self):
+        """pynetdicom's collects the whole process's garbage."""
+
+
+def serve(entity, port, handlers):
+    """As `AE.start_server`, whose server takes half a second to stop. `entity.shutdown()` stops it."""
+    server = entity.make_server(("127.0.0.1", port), evt_handlers=handlers, server_class=_Server)
+    entity._servers.append(server)
+    threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
 
 
 def wait_for(condition, what, seconds=300, every=0.05):
@@ -88,8 +115,7 @@ class Receiver:
         return status
 
     def start(self):
-        handlers = [(evt.EVT_C_STORE, self._store)]
-        self._entity.start_server(("127.0.0.1", self.port), block=False, evt_handlers=handlers)
+        serve(self._entity, self.port, [(evt.EVT_C_STORE, self._store)])
         return self
 
     def stop(self, *_):
