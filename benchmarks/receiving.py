@@ -31,24 +31,27 @@ class Case:
     senders: int = 1
     no_delay: bool = True
     analysing: bool = False
+    calls_for_each: bool = False
 
 
 CASES = (
     Case("one sender"),
     Case("four senders", senders=4),
     Case("one without TCP_NODELAY", no_delay=False),
+    Case("an association an image", calls_for_each=True),
     Case("one during an analysis", analysing=True),
 )
 
 
-def slices_a_second(scans: list[Scan], port: int, called: str, *, no_delay: bool = True) -> float:
+def slices_a_second(scans: list[Scan], port: int, called: str, case: Case = CASES[0]) -> float:
     """Orthanc takes images only from the AE title that it knows the node by."""
     command = [program("storescu"), "-R", "-xs", "-aet", "PULMONODE", "-aec", called, "127.0.0.1", str(port)]
-    environment = os.environ | {"TCP_NODELAY": str(int(no_delay))}
+    environment = os.environ | {"TCP_NODELAY": str(int(case.no_delay))}
     started = time.perf_counter()
-    senders = [subprocess.Popen([*command, *scan.files], env=environment) for scan in scans]
-    if any([sender.wait() for sender in senders]):  # noqa: C419 (each is waited for)
-        raise SystemExit(f"A sender to {called} failed")
+    for batch in [[[path]] for path in scans[0].files] if case.calls_for_each else [[s.files for s in scans]]:
+        senders = [subprocess.Popen([*command, *files], env=environment) for files in batch]
+        if any([sender.wait() for sender in senders]):  # noqa: C419 (each is waited for)
+            raise SystemExit(f"A sender to {called} failed")
     return sum(len(scan.files) for scan in scans) / (time.perf_counter() - started)
 
 
@@ -73,7 +76,7 @@ def one_run(case: Case, sources: list[Path], node: Node, orthanc: Orthanc, scrat
             slices_a_second(new_scans(max(2 - busy_jobs(), 1)), node.port, "PULMONODE")
             wait_for(lambda: busy_jobs() > 1, "a queue of scans")
         before = held()[turn]
-        rates.append(slices_a_second(scans, port, called, no_delay=case.no_delay))
+        rates.append(slices_a_second(scans, port, called, case))
         if case.analysing and not busy_jobs():
             raise SystemExit("The analyses ended before the transfer did. Give a larger scan.")
         if held()[turn] - before != case.senders * len(sources):

@@ -27,6 +27,12 @@ def is_sender(settings: Settings, title: str, address: str) -> bool:
     return _is_listed(settings, title, address) if settings.senders else parsed(address).is_loopback
 
 
+def why_no_sender(settings: Settings, title: str) -> str:
+    if any(sender.ae_title == title for sender in settings.senders):
+        return "`senders` has its title, but with another address"
+    return "it is not among the `senders`"
+
+
 def answers_for(settings: Settings, title: str, address: str) -> list[str]:
     """The destinations whose commitment this caller may report.
 
@@ -57,5 +63,5 @@ def addresses_of(host: str) -> set[Address]:
 
 
 def parsed(address: str) -> Address:
-    parsed = ipaddress.ip_address(address)
-    return getattr(parsed, "ipv4_mapped", None) or parsed
+    given = ipaddress.ip_address(address)
+    return getattr(given, "ipv4_mapped", None) or given

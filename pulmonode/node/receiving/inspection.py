@@ -91,7 +91,7 @@ class _Walk:
         self._limit = max_bytes, "instance"
         if (is_ct or self._deflated) and max_bytes > limits.MAX_HEADER_BYTES:
             self._limit = limits.MAX_HEADER_BYTES, "header"
-        self._elements = 0
+        self._elements, self._has_pixels = 0, False
         self._kept: dict[int, bytes] = {}
 
     def text(self, tag: int) -> str:
@@ -106,7 +106,8 @@ class _Walk:
             implicit = not (vr.isalpha() and vr.isupper())
         while self._at < end:
             if self._at + 8 > self._stop and not depth and not self._has(8):
-                if any(self._buffer[self._at - self._start :]):
+                # A few stray bytes after the pixels hide nothing.
+                if not self._has_pixels and any(self._buffer[self._at - self._start :]):
                     raise Damaged("The data set is cut short")
                 return
             tag, vr, length = self._header(end, implicit)
@@ -114,6 +115,7 @@ class _Walk:
                 return
             if tag == PIXEL_DATA and not depth:
                 self._admit_pixels()
+                self._has_pixels = True
             if vr == b"SQ" or (not vr and tag in _SEQUENCES):
                 self._sequence(length, end, implicit, depth + 1)
             elif length == UNDEFINED:
@@ -136,6 +138,9 @@ class _Walk:
                 tag, _, item_length = self._header(end, implicit=True)
                 if tag == SEQUENCE_END:
                     break
+                # Some writers give an item both a length and a delimiter.
+                if tag == ITEM_END and not item_length:
+                    continue
                 if tag != ITEM:
                     raise _Misshapen
                 self.data_set(self._end_of(item_length, end), implicit, depth)

@@ -15,8 +15,6 @@ from pulmonode.node.wire.link import Interrupted
 
 logger = logging.getLogger(__name__)
 
-NOT_AUTHORIZED = 0x0124
-
 
 @dataclass(frozen=True)
 class Bearer:
@@ -52,7 +50,7 @@ def _try_to_store(instance: Instance, settings: Settings, arrivals: Arrivals, be
             asked = arrivals.invitation
             asked = asked if asked and asked.study_uid == study_uid else None
             if bearer.is_guest and not asked:
-                return Status(NOT_AUTHORIZED, "This study was not asked for")
+                return Status(protocol.NOT_AUTHORIZED, "This study was not asked for")
             # One image past the limit is kept, so that the series is refused and not taken as whole.
             if is_ct and spool.holds_more_than(series_uid, MAX_SLICES):
                 raise OverLimit(f"The series has more than {MAX_SLICES} images")

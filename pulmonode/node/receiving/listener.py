@@ -3,23 +3,21 @@
 import logging
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
-from pynetdicom.association import Association
+from pydicom.uid import UID
 
 from pulmonode.config.settings import Settings
 from pulmonode.errors import SettingsError
 from pulmonode.node.delivery.transactions import Reports
 from pulmonode.node.receiving import admission, intake, negotiation
-from pulmonode.node.receiving.acceptor import run_association
 from pulmonode.node.receiving.arrivals import Arrivals
 from pulmonode.node.receiving.server import Server
 from pulmonode.node.store import audit
-from pulmonode.node.wire import protocol
-from pulmonode.node.wire.dimse import Exchange, Instance, Status
+from pulmonode.node.wire import association, protocol
+from pulmonode.node.wire.dimse import Exchange, Instance, Report, Status
 from pulmonode.node.wire.link import Closed, Link, Violation
 
 logger = logging.getLogger(__name__)
@@ -47,10 +45,8 @@ def listening(
     shared = _Shared(settings, arrivals, reports, refusals, places)
     tls = admission.tls_context(settings)
 
-    def serve(link: Link, address: Any, request: bytes) -> None:
-        with ExitStack() as held:
-            caller = _Caller(shared, link, held)
-            run_association(link, address, request, admit=caller.admit, converse=caller.converse)
+    def serve(link: Link, address: str, request: association.Request) -> None:
+        _Caller(shared, link, address, request).attend()
 
     try:
         server = Server(settings.listen_address, serve, tls, refusals)
@@ -64,61 +60,79 @@ def listening(
 
 
 class _Caller:
-    def __init__(self, shared: _Shared, link: Link, held: ExitStack) -> None:
-        self._settings, self._arrivals, self._places = shared.settings, shared.arrivals, shared.places
-        self._reports, self._refusals, self._link, self._held = shared.reports, shared.refusals, link, held
-        self._answers_for: list[str] = []
-        self._sender = self._called = self._address = ""
-        self._is_guest = True
+    def __init__(self, shared: _Shared, link: Link, address: str, request: association.Request) -> None:
+        self._shared, self._link, self._request = shared, link, request
+        settings, title = shared.settings, request.calling
+        is_guest = not admission.is_sender(settings, title, address)
+        self._bearer = intake.Bearer(title, request.called, address, is_guest=is_guest)
+        self._may_store = not is_guest or shared.arrivals.expects(title, address)
+        # It looks up host names, which no image should wait for.
+        may_report = shared.reports and negotiation.is_only_for_reports(request)
+        self._answers_for = admission.answers_for(settings, title, address) if may_report else []
 
-    def admit(self, association: Association) -> None:
-        request = association.requestor.primitive
-        assert request is not None
-        self._sender, self._called = request.calling_ae_title.strip(), request.called_ae_title.strip()
-        self._address = association.requestor.address
-        self._is_guest = not admission.is_sender(self._settings, self._sender, self._address)
-        may_store = not self._is_guest or self._arrivals.expects(self._sender, self._address)
-        if self._reports:
-            self._answers_for = admission.answers_for(self._settings, self._sender, self._address)
-        if not (may_store or (self._answers_for and negotiation.is_only_for_reports(association))):
-            cause, rejection = "it is not among the `senders`", protocol.CALLING_TITLE_UNKNOWN
-        elif self._called not in self._settings.called_titles:
-            cause = f"it called {self._called!r}, which is not our AE title"
-            rejection = protocol.CALLED_TITLE_UNKNOWN
-        elif not self._places.acquire(blocking=False):
-            cause, rejection = "`listener.max_associations` are open", protocol.LOCAL_LIMIT_EXCEEDED
+    def attend(self) -> None:
+        if objection := self._objection():
+            by = audit.Actor(self._bearer.sender, self._bearer.address)
+            self._shared.refusals.add(audit.Act.SENDER_REFUSED, by, objection[0])
+            self._reject(*objection)
+        elif not self._shared.places.acquire(blocking=False):
+            self._reject("`listener.max_associations` are open", protocol.LOCAL_LIMIT_EXCEEDED)
         else:
-            self._held.callback(self._places.release)
-            # Until this line nothing is supported, so a fault above lets no image in.
-            association.acceptor.supported_contexts = negotiation.supported_contexts(
-                association, storage=may_store, reports=bool(self._answers_for)
-            )
-            return
-        logger.warning("Rejected %r at %s: %s", self._sender, self._address, cause)
-        if rejection != protocol.LOCAL_LIMIT_EXCEEDED:
-            self._refusals.add(audit.Act.SENDER_REFUSED, audit.Actor(self._sender, self._address), cause)
-        association.acse.send_reject(*rejection)
-
-    def converse(self, association: Association) -> bytes | None:
-        syntaxes = negotiation.storage_syntaxes(association)
-        exchange = Exchange(self._link, syntaxes, association.requestor.maximum_length or 0)
-        reports = {
-            context: partial(self._reports.take, self._answers_for, syntax=syntax)
-            for context, syntax in negotiation.report_syntaxes(association).items()
-            if self._reports
-        }
-        # The place is free before the release is answered, as the sender may call again at once.
-        with self._held:
             try:
-                return exchange.serve(self._store, reports, self._settings.listener.idle_seconds)
-            except Violation as cause:
-                logger.warning("Aborted %r at %s: %s", self._sender, self._address, cause)
-            except Closed:
-                pass
-            except Exception:
-                logger.exception("An association of %r failed", self._sender)
+                last_word = self._converse()
+            finally:
+                # Before the release is answered, as the sender may call again at once.
+                self._shared.places.release()
+            self._link.send(last_word)
+
+    def _objection(self) -> tuple[str, tuple[int, int, int]] | None:
+        settings, request = self._shared.settings, self._request
+        if not (self._may_store or self._answers_for):
+            return admission.why_no_sender(settings, request.calling), protocol.CALLING_TITLE_UNKNOWN
+        if request.called not in settings.called_titles:
+            return f"it called {request.called!r}, which is not our AE title", protocol.CALLED_TITLE_UNKNOWN
+        if not request.has_our_version:
+            return "it speaks another version of the protocol", protocol.VERSION_UNKNOWN
         return None
 
+    def _reject(self, cause: str, reason: tuple[int, int, int]) -> None:
+        logger.warning("Rejected %r at %s: %s", self._bearer.sender, self._bearer.address, cause)
+        self._link.send(association.rejection(reason))
+
+    def _converse(self) -> bytes:
+        """Returns the PDU that ends the association."""
+        try:
+            storage, reports = self._accept()
+            exchange = Exchange(self._link, storage, self._request.max_pdu_bytes)
+            exchange.serve(self._store, reports, self._shared.settings.listener.idle_seconds)
+        except Closed:
+            raise
+        except Violation as cause:
+            logger.warning("Aborted %r at %s: %s", self._bearer.sender, self._bearer.address, cause)
+        except Exception:
+            logger.exception("An association of %r failed", self._bearer.sender)
+        else:
+            return association.RELEASED
+        return association.ABORT
+
+    def _accept(self) -> tuple[dict[int, UID], dict[int, Report]]:
+        """By presentation context: the syntax of its images, or what takes its reports."""
+        results: dict[int, UID | int] = {}
+        storage: dict[int, UID] = {}
+        reports: dict[int, Report] = {}
+        for context, proposal in self._request.contexts.items():
+            result = negotiation.choose(proposal, storage=self._may_store, reports=bool(self._answers_for))
+            results[context] = result
+            if isinstance(result, int) or proposal.sop_class == protocol.VERIFICATION:
+                continue
+            if proposal.sop_class != protocol.COMMITMENT:
+                storage[context] = result
+            elif self._shared.reports:
+                reports[context] = partial(self._shared.reports.take, self._answers_for, syntax=result)
+        # The archive calls, and yet is the SCP (PS3.4 J.3.3.1.2).
+        scp_of = self._request.scp_of & {protocol.COMMITMENT} if reports else set()
+        self._link.send(association.acceptance(self._request, results, scp_of))
+        return storage, reports
+
     def _store(self, instance: Instance) -> Status:
-        bearer = intake.Bearer(self._sender, self._called, self._address, is_guest=self._is_guest)
-        return intake.take_in(instance, self._settings, self._arrivals, bearer)
+        return intake.take_in(instance, self._shared.settings, self._shared.arrivals, self._bearer)

@@ -9,15 +9,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from pulmonode.node.receiving.acceptor import read_request
 from pulmonode.node.store import audit
+from pulmonode.node.wire.association import Request, read_request
 from pulmonode.node.wire.link import Closed, HandshakeFailed, Link, Violation
 
 logger = logging.getLogger(__name__)
 
 REQUEST_SECONDS = 30
 MAX_SILENT_CONNECTIONS = 128
-POLL_SECONDS = 0.1
 
 
 class Server(socketserver.TCPServer):
@@ -33,7 +32,7 @@ class Server(socketserver.TCPServer):
     def __init__(
         self,
         address: tuple[str, int],
-        serve: Callable[[Link, Any, bytes], None],
+        serve: Callable[[Link, str, Request], None],
         tls: ssl.SSLContext | None,
         refusals: audit.Refusals,
     ) -> None:
@@ -43,9 +42,7 @@ class Server(socketserver.TCPServer):
         self._lock = threading.Lock()
         self._threads: dict[Link, threading.Thread] = {}
         self._silent: dict[Link, None] = {}
-        self.thread = threading.Thread(
-            target=self.serve_forever, args=[POLL_SECONDS], name="listener", daemon=True
-        )
+        self.thread = threading.Thread(target=self.serve_forever, name="listener", daemon=True)
         self.thread.start()
 
     def process_request(self, request: Any, client_address: Any) -> None:
@@ -63,6 +60,9 @@ class Server(socketserver.TCPServer):
         logger.exception("A connection from %s could not be taken", client_address[0])
 
     def stop(self) -> None:
+        # This wakes the thread, which would otherwise look up only twice a second.
+        with suppress(OSError):
+            self.socket.shutdown(socket.SHUT_RDWR)
         self.shutdown()
         self.server_close()
         with self._lock:
@@ -81,7 +81,7 @@ class Server(socketserver.TCPServer):
                 request = read_request(link)
                 with self._lock:
                     self._silent.pop(link, None)
-                self._serve(link, address, request)
+                self._serve(link, address[0], request)
         except Violation as cause:
             logger.warning("Closed a connection from %s: %s", address[0], cause)
             if isinstance(cause, HandshakeFailed):

@@ -14,7 +14,6 @@ from pulmonode.node.receiving import admission
 from pulmonode.node.receiving.arrivals import Arrivals
 from pulmonode.node.receiving.intake import Bearer, take_in
 from pulmonode.node.receiving.invitation import Invitation
-from pulmonode.node.retrieval.finding import PENDING
 from pulmonode.node.retrieval.getting import LOW, NotOffered, Outcome, get
 from pulmonode.node.retrieval.source import Refused, Source, identifier
 from pulmonode.node.wire import protocol
@@ -116,7 +115,7 @@ class Fetcher:
             # pynetdicom raises this when the association has just ended.
             with suppress(RuntimeError):
                 for status, _ in association.send_c_move(request, self._called, MOVE, priority=LOW):
-                    if "Status" in status and status.Status not in PENDING:
+                    if "Status" in status and status.Status not in protocol.PENDING:
                         completed, warned, failed = (
                             status.get(f"NumberOf{kind}Suboperations") or 0
                             for kind in ("Completed", "Warning", "Failed")

@@ -11,10 +11,10 @@ from pynetdicom.association import Association
 from pynetdicom.dsutils import encode
 
 from pulmonode.dicom_io.identity import CT_SOP_CLASSES, DECODABLE_SYNTAXES
-from pulmonode.node.retrieval.finding import PENDING
 from pulmonode.node.retrieval.source import Refused, Source
 from pulmonode.node.wire import dimse
 from pulmonode.node.wire.link import Interrupted, Link
+from pulmonode.node.wire.protocol import CANNOT_UNDERSTAND, PENDING
 
 GET = uid.UID("1.2.840.10008.5.1.4.1.2.2.3")
 C_GET, PRIORITY, LOW = 0x0010, 0x0700, 2
@@ -99,9 +99,7 @@ class _Exchange(dimse.Exchange):
         self._send_command({dimse.SOP_CLASS: GET.encode() + b"\0" * (len(GET) % 2), **values})
         self._send(encode(request, is_implicit_vr=True, is_little_endian=True) or b"", 0)
         while True:
-            self._link.allow(idle_seconds)
-            self._context = 0
-            command = self._read_command()
+            command = self._read_command(idle_seconds)
             numbers = {element: int.from_bytes(value, "little") for element, value in command.items()}
             if numbers[dimse.COMMAND] != C_GET | dimse.RESPONSE:
                 self._serve_one(command, store, {})
@@ -109,7 +107,7 @@ class _Exchange(dimse.Exchange):
             if numbers[dimse.DATA_SET_TYPE] != dimse.NO_DATA_SET:
                 for _ in self._pieces(0):
                     pass
-            if (status := numbers.get(dimse.STATUS, 0xC000)) not in PENDING:
+            if (status := numbers.get(dimse.STATUS, CANNOT_UNDERSTAND)) not in PENDING:
                 completed, warned, failed = (
                     numbers.get(element, 0) for element in (COMPLETED, WARNED, FAILED)
                 )

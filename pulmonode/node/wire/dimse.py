@@ -6,16 +6,18 @@ that poll. Here a data set streams from the socket to its handler.
 
 import struct
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 from pydicom.uid import UID
 from pynetdicom import PYNETDICOM_IMPLEMENTATION_UID, PYNETDICOM_IMPLEMENTATION_VERSION
 
 from pulmonode.node.wire import protocol
-from pulmonode.node.wire.link import PDU_HEADER, Interrupted, Link, Violation
+from pulmonode.node.wire.link import PDU_HEADER, Closed, Interrupted, Link, Violation
 
 MAX_COMMAND_BYTES, MAX_REPORT_BYTES = 1 << 14, 1 << 22
-C_STORE, C_ECHO, N_EVENT_REPORT, RESPONSE, NO_DATA_SET = 0x0001, 0x0030, 0x0100, 0x8000, 0x0101
+C_STORE, C_ECHO, N_EVENT_REPORT, C_CANCEL = 0x0001, 0x0030, 0x0100, 0x0FFF
+RESPONSE, NO_DATA_SET = 0x8000, 0x0101
 # Elements of group 0000 (PS3.7 E.1).
 SOP_CLASS, COMMAND, MESSAGE_ID, RESPONDS_TO, DATA_SET_TYPE = 0x0002, 0x0100, 0x0110, 0x0120, 0x0800
 STATUS, ERROR_COMMENT, SOP_INSTANCE, EVENT_TYPE = 0x0900, 0x0902, 0x1000, 0x1002
@@ -59,30 +61,24 @@ Report = Callable[[bytes], int]
 """Takes the data set of a commitment report, and returns the status."""
 
 
-class OtherPDU(Interrupted):
-    """Holds a PDU that is pynetdicom's to answer."""
+class Released(Interrupted):
+    """The peer asks to end the association."""
 
 
 class Exchange:
     def __init__(self, link: Link, storage_syntaxes: Mapping[int, UID], peer_pdu_bytes: int) -> None:
         """`storage_syntaxes` is by presentation context. A `peer_pdu_bytes` of 0 is no limit."""
         self._link, self._syntaxes = link, storage_syntaxes
-        self._fragment_bytes = max((peer_pdu_bytes or MAX_COMMAND_BYTES) - _VALUE_HEADER.size, 2)
+        # A fragment's length must be even (PS3.8 E.1).
+        self._fragment_bytes = max((peer_pdu_bytes or MAX_COMMAND_BYTES) - _VALUE_HEADER.size, 2) & ~1
         self._left_in_pdu = 0
         self._context = 0
 
-    def serve(self, store: Store, reports: Mapping[int, Report], idle_seconds: float) -> bytes:
-        """Answer requests until a PDU of another kind comes, such as a release. Returns that PDU.
-
-        `reports` is by presentation context.
-        """
-        try:
+    def serve(self, store: Store, reports: Mapping[int, Report], idle_seconds: float) -> None:
+        """Answer requests until the peer asks for a release. `reports` is by presentation context."""
+        with suppress(Released):
             while True:
-                self._link.allow(idle_seconds)
-                self._context = 0
-                self._serve_one(self._read_command(), store, reports)
-        except OtherPDU as other:
-            return other.args[0]
+                self._serve_one(self._read_command(idle_seconds), store, reports)
 
     def _serve_one(self, command: dict[int, bytes], store: Store, reports: Mapping[int, Report]) -> None:
         kind, has_data = _number(command, COMMAND), _number(command, DATA_SET_TYPE) != NO_DATA_SET
@@ -99,7 +95,8 @@ class Exchange:
         elif kind == N_EVENT_REPORT and has_data and self._context in reports:
             report = self._read_whole(0, "a report", MAX_REPORT_BYTES)
             self._answer(command, Status(reports[self._context](report)))
-        else:
+        # A C-CANCEL has no answer, and by now nothing is left to cancel.
+        elif kind != C_CANCEL or has_data:
             raise Violation("it asked for something that was not negotiated")
 
     def _pieces(self, kind: int) -> Iterator[memoryview]:
@@ -107,10 +104,7 @@ class Exchange:
         control = 0
         while not control & IS_LAST:
             while not self._left_in_pdu:
-                pdu_type, self._left_in_pdu = self._link.read_pdu_header()
-                if pdu_type != protocol.P_DATA:
-                    header = PDU_HEADER.pack(pdu_type, self._left_in_pdu)
-                    raise OtherPDU(header + self._link.read(self._left_in_pdu))
+                self._left_in_pdu = self._start_pdu()
             length, context, control = _VALUE_HEADER.unpack(self._link.read(_VALUE_HEADER.size))
             self._left_in_pdu -= 4 + length
             if length < 2 or self._left_in_pdu < 0:
@@ -120,6 +114,16 @@ class Exchange:
             self._context = context
             yield from self._link.pieces(length - 2)
 
+    def _start_pdu(self) -> int:
+        kind, length = self._link.read_pdu_header()
+        if kind == protocol.P_DATA:
+            return length
+        if kind == protocol.A_RELEASE_RQ:
+            # Closing with unread bytes would reset the connection, and could cost the peer our answer.
+            self._link.read(length)
+            raise Released
+        raise Closed if kind == protocol.A_ABORT else Violation("it sent a PDU that is out of place")
+
     def _read_whole(self, kind: int, what: str, max_bytes: int) -> bytes:
         encoded = bytearray()
         for piece in self._pieces(kind):
@@ -128,14 +132,17 @@ class Exchange:
                 raise Violation(f"{what} has more than {max_bytes} bytes")
         return bytes(encoded)
 
-    def _read_command(self) -> dict[int, bytes]:
+    def _read_command(self, idle_seconds: float) -> dict[int, bytes]:
+        self._link.allow(idle_seconds)
+        self._context = 0
         encoded = self._read_whole(IS_COMMAND, "a command", MAX_COMMAND_BYTES)
         command, at = {}, 0
         while at + _ELEMENT_HEADER.size <= len(encoded):
             group, element, length = _ELEMENT_HEADER.unpack_from(encoded, at)
             at += _ELEMENT_HEADER.size + length
             command[group << 16 | element] = encoded[at - length : at]
-        message = RESPONDS_TO if COMMAND in command and _number(command, COMMAND) & RESPONSE else MESSAGE_ID
+        kind = _number(command, COMMAND) if COMMAND in command else 0
+        message = RESPONDS_TO if kind & RESPONSE or kind == C_CANCEL else MESSAGE_ID
         if at != len(encoded) or any(
             len(command.get(e, b"")) != 2 for e in (COMMAND, message, DATA_SET_TYPE)
         ):

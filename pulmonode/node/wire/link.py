@@ -12,6 +12,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from pulmonode.config.tls import in_words
+from pulmonode.node.wire.protocol import P_DATA
 from pulmonode.node.wire.sockets import MAX_PDU_BYTES, acknowledge_at_once
 
 MIN_BYTES_A_SECOND = 1000
@@ -20,6 +21,8 @@ LOOK_SECONDS = 1
 SMALL_BUFFER_BYTES, LARGE_BUFFER_BYTES = 1 << 12, 1 << 18
 PDU_HEADER = struct.Struct(">BxL")
 TLS_HANDSHAKE = b"\x16"
+# How GET, HEAD and OPTIONS start. No PDU does.
+HTTP_STARTS = (b"G", b"H", b"O")
 
 Result = TypeVar("Result")
 
@@ -57,7 +60,8 @@ class Link:
 
     def secure(self, context: ssl.SSLContext | None) -> None:
         """Shake hands if there is a context. Either way, a caller of the other kind is told apart."""
-        if not (first := self._patiently(lambda: self.connection.recv(1, socket.MSG_PEEK))):
+        first = self._patiently(lambda: self.connection.recv(1, socket.MSG_PEEK))
+        if not first or first in HTTP_STARTS:
             raise Closed
         if context and first != TLS_HANDSHAKE:
             raise HandshakeFailed("it called without TLS, which `listener.tls` requires")
@@ -65,6 +69,12 @@ class Link:
             raise Violation("it called with TLS, but `listener.tls` is not set")
         if context:
             self._patiently(lambda: self._shake_hands(context))
+
+    def turn_away_http(self) -> None:
+        """Without a word in the log, which a health check would fill."""
+        self._fill(1)
+        if bytes(self._unread[:1]) in HTTP_STARTS:
+            raise Closed
 
     def _shake_hands(self, context: ssl.SSLContext) -> None:
         if not isinstance(self.connection, ssl.SSLSocket):
@@ -87,7 +97,10 @@ class Link:
             except OSError as error:
                 if error.errno or not isinstance(error, TimeoutError):
                     raise Closed from None
-        raise Violation(f"it was silent, or nearly so, for {self._patience:g} seconds")
+        raise self._silence()
+
+    def _silence(self) -> Violation:
+        return Violation(f"it was silent, or nearly so, for {self._patience:g} seconds")
 
     def pieces(self, size: int) -> Iterator[memoryview]:
         """The next `size` bytes as they come. Each piece is valid until the next is asked for."""
@@ -108,9 +121,9 @@ class Link:
         return bytes(content)
 
     def read_pdu_header(self) -> tuple[int, int]:
-        """The type and length (PS3.8 9.3.1)."""
+        """The type and length (PS3.8 9.3.1). Data streams, so a sender may ignore the length that we gave."""
         kind, length = PDU_HEADER.unpack(self.read(PDU_HEADER.size))
-        if length > MAX_PDU_BYTES:
+        if length > MAX_PDU_BYTES and kind != P_DATA:
             raise Violation(f"it sent no DICOM, or a PDU of more than {MAX_PDU_BYTES} bytes")
         return kind, length
 
@@ -127,8 +140,6 @@ class Link:
 
     def close(self) -> None:
         self.connection.close()
-        # pynetdicom's objects refer to each other and to this one, which so waits for the collector.
-        self._buffer = self._unread = memoryview(bytearray())
 
     def _fill(self, wanted: int) -> None:
         if len(self._buffer) < min(wanted, LARGE_BUFFER_BYTES):
@@ -148,5 +159,5 @@ class Link:
             now = time.monotonic()
             self._deadline = min(self._deadline + count / MIN_BYTES_A_SECOND, now + self._patience)
             if now > self._deadline:
-                raise Violation(f"it was silent, or nearly so, for {self._patience:g} seconds")
+                raise self._silence()
             self._unread = self._buffer[:count]

@@ -11,9 +11,14 @@ PROCESSING_FAILURE, DUPLICATE_INSTANCE, RESOURCE_LIMITATION = 0x0110, 0x0111, 0x
 # Ours, from the range of "cannot understand". Senders repeat what gets A7xx, which would jam their queue.
 OVER_LIMIT = 0xC001
 
-# Types of PDU (PS3.8 9.3).
-A_ASSOCIATE_RQ, A_ASSOCIATE_AC, P_DATA = 1, 2, 4
+NOT_AUTHORIZED = 0x0124
+# Of C-FIND, C-MOVE and C-GET, while more will follow (PS3.4 C.4).
+PENDING = (0xFF00, 0xFF01)
 
-# Result, source and reason of A-ASSOCIATE-RJ (PS3.8 9.3.4), and the source of A-ABORT (9.3.8).
-CALLING_TITLE_UNKNOWN, CALLED_TITLE_UNKNOWN, LOCAL_LIMIT_EXCEEDED = (1, 1, 3), (1, 1, 7), (2, 3, 2)
-ABORTED_BY_USER = 0
+# Types of PDU (PS3.8 9.3).
+A_ASSOCIATE_RQ, A_ASSOCIATE_AC, A_ASSOCIATE_RJ, P_DATA, A_RELEASE_RQ, A_RELEASE_RP, A_ABORT = range(1, 8)
+
+# Result, source and reason of A-ASSOCIATE-RJ (PS3.8 9.3.4), and why a context is refused (9.3.3.2).
+CALLING_TITLE_UNKNOWN, CALLED_TITLE_UNKNOWN = (1, 1, 3), (1, 1, 7)
+VERSION_UNKNOWN, LOCAL_LIMIT_EXCEEDED = (1, 2, 2), (2, 3, 2)
+CLASS_UNKNOWN, SYNTAXES_UNKNOWN = 3, 4

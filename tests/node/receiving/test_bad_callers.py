@@ -204,7 +204,7 @@ def test_silence_and_a_slow_drip_are_aborted_but_a_slow_line_is_not(start):
 @pytest.mark.parametrize(
     "message",
     [
-        struct.pack(">BxL", 4, MAX_PDU_BYTES + 1),
+        struct.pack(">BxL", 5, MAX_PDU_BYTES + 1),
         struct.pack(">BxL", 7, 0xFFFFFFFF),
         struct.pack(">BxL", 9, 0),
         REQUEST,

@@ -4,10 +4,13 @@ import random
 import struct
 import zlib
 from collections import Counter
+from io import BytesIO
+from pathlib import Path
 
+import pydicom
 import pytest
 from pydicom import Dataset, dcmread, uid
-from pynetdicom.dsutils import encode, split_dataset
+from pynetdicom.dsutils import decode, encode, split_dataset
 
 from pulmonode.dicom_io.limits import MAX_NESTING
 from pulmonode.node.receiving import inspection
@@ -18,6 +21,9 @@ IMPLICIT, EXPLICIT = uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian
 SYNTAXES = [IMPLICIT, EXPLICIT, uid.ExplicitVRBigEndian, uid.DeflatedExplicitVRLittleEndian]
 UIDS, UNDEFINED = ("1.1", "1.1.1", "1.2.3"), 0xFFFFFFFF
 HEADER = encoded(image(SOPInstanceUID="1.2.3"))
+IMPLICIT_HEADER = encode(image(SOPInstanceUID="1.2.3"), is_implicit_vr=True, is_little_endian=True)
+PIXELS = long_element(0x7FE00010, b"OW", 4) + bytes(4)
+ITEM_END, SEQUENCE_END = (struct.pack("<HHL", 0xFFFE, element, 0) for element in (0xE00D, 0xE0DD))
 
 
 def walk(content, syntax, rng=None, *, max_bytes=1 << 32):
@@ -56,6 +62,24 @@ def test_real_files_give_the_uids_that_pydicom_reads(data):
         assert found == (read.StudyInstanceUID, read.SeriesInstanceUID, read.SOPInstanceUID), path.name
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_of_pydicoms_own_odd_files_only_the_truncated_are_refused():
+    rng, taken, refused = random.Random(0), 0, set()
+    for path in sorted((Path(pydicom.__file__).parent / "data").rglob("*.dcm")):
+        read = dcmread(path, force=True)
+        if read.preamble and (syntax := read.file_meta.get("TransferSyntaxUID")):
+            try:
+                found = walk(path.read_bytes()[split_dataset(path)[1] :], syntax, rng)
+            except Damaged:
+                refused.add(path.name)
+                continue
+            assert found == tuple(read.get(f"{of}InstanceUID") or "" for of in ("Study", "Series", "SOP")), (
+                path
+            )
+            taken += 1
+    assert (refused, taken > 80) == ({"MR_truncated.dcm", "rtplan_truncated.dcm"}, True)
+
+
 @pytest.mark.parametrize("syntax", SYNTAXES)
 def test_nesting_is_measured_in_every_encoding(syntax):
     rng = random.Random(1)
@@ -87,20 +111,46 @@ def item(content):
     ("content", "syntax"),
     [
         (HEADER, IMPLICIT),
-        (encode_in(image(SOPInstanceUID="1.2.3"), IMPLICIT), EXPLICIT),
+        (IMPLICIT_HEADER, EXPLICIT),
         (HEADER + bytes(22), EXPLICIT),
+        (HEADER + PIXELS + b"\r\n\x1a", EXPLICIT),
+        (HEADER + PIXELS + long_element(0xFFFCFFFC, b"OB", 6) + bytes(6), EXPLICIT),
+        (struct.pack("<HH2sHL", 8, 0, b"UL", 4, 999_999) + HEADER, EXPLICIT),
+        (PIXELS + long_element(0x00091001, b"UN", 3) + b"odd" + HEADER, EXPLICIT),
+        (
+            HEADER + long_element(0x0040A730, b"SQ", UNDEFINED) + item(HEADER) + ITEM_END + SEQUENCE_END,
+            EXPLICIT,
+        ),
+        (
+            struct.pack("<HHL", 7, 0x1001, UNDEFINED)
+            + item(IMPLICIT_HEADER)
+            + SEQUENCE_END
+            + IMPLICIT_HEADER,
+            IMPLICIT,
+        ),
         (long_element(0x00081140, b"SQ", 10) + b"not items." + HEADER, EXPLICIT),
         (
             long_element(0x00071001, b"UN", UNDEFINED)
             + item(encode_in(image(series="9.9"), IMPLICIT))
-            + struct.pack("<HHL", 0xFFFE, 0xE0DD, 0)
+            + SEQUENCE_END
             + HEADER,
             EXPLICIT,
         ),
     ],
-    ids=["not implicit", "not explicit", "padded", "broken sequence", "unknown sequence"],
+    ids=[
+        *("not implicit", "not explicit", "padded", "stray bytes", "padding element", "wrong group length"),
+        *(
+            "out of order and odd",
+            "item ended twice",
+            "private sequence",
+            "broken sequence",
+            "unknown sequence",
+        ),
+    ],
 )
+@pytest.mark.filterwarnings("ignore:Expected")
 def test_the_slips_of_real_writers_are_tolerated(content, syntax):
+    assert decode(BytesIO(content), syntax.is_implicit_VR, is_little_endian=True).SeriesInstanceUID == UIDS[1]
     assert walk(content, syntax, random.Random(4)) == UIDS
 
 

@@ -119,15 +119,21 @@ def test_a_caller_without_the_right_certificate_is_refused_logged_and_audited(
     assert desk.states() == {}
 
 
-@pytest.mark.parametrize("sender", ["STRANGER", "FAR"])
+@pytest.mark.parametrize(
+    ("sender", "cause"),
+    [
+        ("STRANGER", "it is not among the `senders`"),
+        ("FAR", "`senders` has its title, but with another address"),
+    ],
+)
 def test_an_unknown_title_or_address_is_refused_and_audited_whatever_its_certificate(
-    desk, known, image, sender
+    desk, known, image, sender, cause
 ):
     with listen(desk, known.node.as_strict_server) as port:
         assert storescu(
             port, image, sender=sender, options=dcmtk_tls(known.peer, known.node.ca), check=False
         ).returncode
-        assert refusal(desk) == ("sender_refused", sender, "127.0.0.1", "it is not among the `senders`")
+        assert refusal(desk) == ("sender_refused", sender, "127.0.0.1", cause)
 
 
 def test_a_tls_caller_on_a_plain_port_is_named_in_the_log(desk, known, image, caplog):
