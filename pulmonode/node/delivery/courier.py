@@ -45,7 +45,9 @@ class Courier:
         if isinstance(to := settings.destinations[name], DicomDestination) and to.commitment:
             self._clerk = Clerk(name, to, to.commitment, settings, database)
         self._stopping = False
-        self._stalls = 0
+        self._stalls = self._stored = 0
+        self._unclear_at: dict[str, int] = {}
+        """How many objects had been stored when this one was last not understood."""
 
     def attempt(self, delivery_id: int, workflow_id: str) -> None:
         """Send one delivery and, for as long as all goes well, those that are due after it."""
@@ -64,7 +66,7 @@ class Courier:
             delivery = session.get(Delivery, delivery_id)
             if not delivery or delivery.workflow_id != workflow_id or delivery.held:
                 return None
-            folder = str(delivery.job.result_uid or delivery.job.notice_uid)
+            folder = str(delivery.job.folder_uid)
             pending = unsent(delivery)
         answers, outage = self._send(self._results / folder, pending, workflow_id)
         following = None
@@ -99,13 +101,24 @@ class Courier:
                 for transfer in sorted(pending, key=lambda transfer: transfer.tries):
                     if self._stopping or not self._is_wanted(workflow_id):
                         break
-                    answer = _store(channel, folder / transfer.file, transfer)
+                    answer = self._weigh(_store(channel, folder / transfer.file, transfer), transfer)
                     answers[transfer.sop_instance_uid] = answer
                     if answer.verdict is Verdict.BUSY and not channel.is_open:
                         break
         except TryLater as cause:
             return answers, str(cause)
         return answers, ""
+
+    def _weigh(self, answer: Answer, transfer: Transfer) -> Answer:
+        """An unclear failure is held against an object only if others were stored between two of them."""
+        before = self._unclear_at.pop(transfer.sop_instance_uid, self._stored)
+        self._stored += answer.verdict is Verdict.STORED
+        if answer.verdict is not Verdict.UNCLEAR:
+            return answer
+        if before < self._stored:
+            return Answer(Verdict.REFUSED, answer.reason)
+        self._unclear_at[transfer.sop_instance_uid] = self._stored
+        return Answer(Verdict.BUSY, answer.reason)
 
     def _is_wanted(self, workflow_id: str) -> bool:
         with self._database.reading() as session:

@@ -10,7 +10,6 @@ from pulmonode.config.destinations import DeliverySettings
 from pulmonode.config.settings import Settings
 from pulmonode.node.store.tables import Delivery, Job, JobState, SendState, Transfer
 
-# Some archives answer "cannot understand" when their disk or database fails, so a refusal is tried again.
 MAX_REFUSALS = 5
 MAX_DELIVERING_EVENTS = 20
 HELD = "Held for review, until `pulmonode jobs release` lets it go."

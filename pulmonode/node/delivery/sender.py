@@ -38,7 +38,13 @@ class Link:
     def store(self, path: Path, sop_class: str) -> Answer:
         if not self.takes(sop_class):
             return Answer(Verdict.UNSUPPORTED, f"does not take {UID(sop_class).name}")
-        code = self._association.send_c_store(path).get("Status") if self.is_open else None
+        try:
+            code = self._association.send_c_store(path).get("Status") if self.is_open else None
+        except RuntimeError:
+            # pynetdicom raises this when the association has just ended.
+            if self.is_open:
+                raise
+            code = None
         self._unanswered = code is None
         return Answer(Verdict.BUSY, "broke off without an answer") if code is None else interpret(code)
 

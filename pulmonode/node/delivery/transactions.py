@@ -17,6 +17,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from pulmonode.config.destinations import DeliverySettings
+from pulmonode.node.delivery.outlets.interface import Verdict, verdict_of_failure
 from pulmonode.node.delivery.planning import MAX_REFUSALS, back_off, conclude
 from pulmonode.node.store import audit
 from pulmonode.node.store.database import Database
@@ -103,7 +104,7 @@ class Reports:
             code = failed[transfer.sop_instance_uid]
             transfer.transaction_uid = None
             transfer.reason = f"did not commit, with reason 0x{code:04X} ({FAILURES.get(code, 'unknown')})"
-            transfer.refusals += code != protocol.RESOURCE_LIMITATION
+            transfer.refusals += verdict_of_failure(code) is not Verdict.BUSY
             if transfer.refusals >= MAX_REFUSALS:
                 transfer.state = SendState.FAILED
         if kept:

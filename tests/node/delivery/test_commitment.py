@@ -14,9 +14,10 @@ from pulmonode.node.service import _resume
 from pulmonode.node.store import audit
 from pulmonode.node.store.tables import Delivery
 from pulmonode.node.wire.protocol import COMMITMENT, COMMITMENT_INSTANCE
+from pulmonode.node.wire.sockets import guard_answers
 from tests.node.desk import open_desk
 from tests.node.doorway import opened, trail
-from tests.peers import Receiver, free_port, storescu, wait_for
+from tests.peers import Receiver, free_port, serve, storescu, wait_for
 
 
 class Archive(Receiver):
@@ -30,7 +31,7 @@ class Archive(Receiver):
     def start(self):
         handlers = [(evt.EVT_C_STORE, self._store), (evt.EVT_N_ACTION, self._note)]
         handlers.append((evt.EVT_DIMSE_SENT, self._after_answer))
-        self._entity.start_server(("127.0.0.1", self.port), block=False, evt_handlers=handlers)
+        serve(self._entity, self.port, handlers)
         return self
 
     __enter__ = start
@@ -46,7 +47,9 @@ class Archive(Receiver):
     def request(self, number):
         return wait_for(lambda: self.requests[number - 1 :], f"request {number}", 30, 0.01)[0]
 
-    def report(self, request, failed=(), *, association=None, title="RECEIVER", address="127.0.0.1"):
+    def report(
+        self, request, failed=(), *, why=0x0112, association=None, title="RECEIVER", address="127.0.0.1"
+    ):
         """The node's status, or None if it does not let the report in."""
         report = Dataset()
         report.TransactionUID = request.TransactionUID
@@ -55,7 +58,7 @@ class Archive(Receiver):
             item = Dataset()
             item.update(asked)
             if item.ReferencedSOPInstanceUID in failed:
-                item.FailureReason = 0x0112
+                item.FailureReason = why
             (report.FailedSOPSequence if "FailureReason" in item else report.ReferencedSOPSequence).append(
                 item
             )
@@ -63,6 +66,7 @@ class Archive(Receiver):
             *("127.0.0.1", self._node_port, [build_context(COMMITMENT)], "PULMONODE"),
             ext_neg=[build_role(COMMITMENT, scp_role=True)],
             bind_address=(address, 0),
+            evt_handlers=[(evt.EVT_CONN_OPEN, guard_answers)],
         )
         if not over.is_established:
             return None
@@ -150,6 +154,14 @@ def test_an_object_that_is_never_committed_to_fails_and_can_be_retried(both):
         actions.retry(session, job, desk.settings, by=audit.Actor("admin"))
     desk.send()
     archive.report(archive.request(MAX_REFUSALS + 1))
+    assert desk.states() == {1: "delivered"}
+
+
+def test_an_archive_in_trouble_fails_no_object_by_not_committing(both):
+    desk, archive = both
+    for number in range(1, MAX_REFUSALS + 2):
+        send_when_due(desk)
+        archive.report(archive.request(number), failed=["1.2.1"] * (number <= MAX_REFUSALS), why=0x0110)
     assert desk.states() == {1: "delivered"}
 
 

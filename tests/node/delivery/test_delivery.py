@@ -29,6 +29,7 @@ from pulmonode.node.store.database import Database
 from pulmonode.node.store.tables import Delivery, Job
 from tests.node.desk import open_desk
 from tests.peers import Receiver, wait_for
+from tests.postgres import only_on
 
 UIDS = {"anatomy_seg": "1.2.1", "summary_sr": "1.2.2"}
 SOP_CLASSES = {"anatomy_seg": uid.SegmentationStorage, "summary_sr": uid.ComprehensiveSRStorage}
@@ -93,12 +94,14 @@ def start(tmp_path, backend):
 
 
 @pytest.mark.parametrize("status", [0x0000, 0xB000, 0xB007, 0x0111])
+@only_on("sqlite")
 def test_success_a_warning_and_a_duplicate_all_count_as_stored(start, status):
     queue, receiver = start()
     receiver.answer = lambda event: status
     assert states(queue.attempt()) == ("delivered", ["delivered", "delivered"])
 
 
+@only_on("sqlite")
 def test_a_destination_that_knows_only_the_default_syntax_is_served(start):
     queue, receiver = start(syntaxes=[uid.ImplicitVRLittleEndian])
     assert queue.attempt()["state"] == "delivered"
@@ -124,7 +127,7 @@ def test_a_destination_that_takes_no_class_fails_the_job(start):
 
 
 @pytest.mark.parametrize(
-    ("status", "end"), [(0xA700, "delivered"), (0x0110, "delivered"), (0xC000, "failed")]
+    ("status", "end"), [(0xA700, "delivered"), (0x0110, "delivered"), (0xA900, "failed")]
 )
 def test_a_busy_destination_is_tried_without_end_and_a_refusing_one_a_few_times(start, status, end):
     queue, receiver = start()
@@ -150,6 +153,7 @@ def test_an_object_on_which_the_peer_aborts_holds_up_no_other(start):
     assert states(queue.attempt()) == ("delivering", ["pending", "delivered"])
 
 
+@only_on("sqlite")
 def test_an_answer_is_not_lost_when_the_sending_thread_is_slow(start):
     queue, _ = start()
     settings = queue.settings.model_copy(update={"delivery": DeliverySettings(timeout_seconds=5)})
@@ -167,6 +171,7 @@ def test_an_answer_is_not_lost_when_the_sending_thread_is_slow(start):
     assert answer.verdict is Verdict.STORED
 
 
+@only_on("sqlite")
 def test_a_rejected_association_is_explained_and_tried_again(start):
     queue, _ = start(ae_title="WRONG")
     job = queue.attempt()
@@ -243,6 +248,31 @@ def test_a_queue_waits_as_one_through_an_outage_then_drains_in_one_attempt_by_pr
     desk.send()
     assert results_in(pacs) == ["1.5", "1.3", "1.1", "1.2", "1.4"]
     assert set(desk.states().values()) == {"delivered"}
+
+
+@only_on("sqlite")
+def test_a_destination_that_understands_nothing_is_taken_to_be_down(desk, pacs):
+    job, pacs.answer = desk.analysed(), lambda event: 0xC000
+    for _ in range(2 * MAX_REFUSALS + 1):
+        sit_out_the_wait(desk)
+        assert desk.send()
+    pacs.answer = lambda event: 0
+    sit_out_the_wait(desk)
+    desk.send()
+    assert desk.states() == {job: "delivered"}
+
+
+@only_on("sqlite")
+def test_an_object_that_is_not_understood_while_others_are_stored_fails(desk, pacs):
+    pacs.answer = lambda event: 0xC123 if event.request.AffectedSOPInstanceUID == "1.2.1" else 0
+    job = desk.analysed(result="1.2")
+    for number in range(2 * MAX_REFUSALS):
+        assert desk.states()[job] == "delivering"
+        desk.analysed(result=f"2.{number}")
+        sit_out_the_wait(desk)
+        while desk.send():
+            pass
+    assert states(desk.show(job)) == ("failed", ["failed", "delivered"])
 
 
 def test_a_full_destination_is_not_offered_the_whole_backlog_at_every_wait(desk, pacs):

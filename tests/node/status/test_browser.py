@@ -36,7 +36,7 @@ def node(pacs, tmp_path_factory):
     node = Node(folder, destinations, profile="light.yaml", status={"port": port}, log_format="json")
     node.url = f"http://127.0.0.1:{port}"
     Users(load_settings(node.config).status).set_password("admin", PASSWORD)
-    chest, pacs.answer = small_chest(folder / "chest"), lambda event: 0xC000
+    chest, pacs.answer = small_chest(folder / "chest"), lambda event: 0xA900
     html = VALID | {"PatientName": HTML_NAME, "SeriesDescription": HTML_TEXT}
     scans = [
         Scan.copy_of(chest[:1], tmp_path_factory.mktemp("scan"), PatientName="Ames^Ida", Modality="MR"),

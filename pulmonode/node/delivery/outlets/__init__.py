@@ -1,8 +1,4 @@
-"""The ways out, one module for each kind of destination.
-
-To add a kind, write a module here whose `create(destination, settings)` returns an `interface.Outlet`, and
-give its keys a class in config/destinations.py. Queues, retries, `check` and the audit trail follow.
-"""
+"""The ways out, one module for each kind of destination."""
 
 import importlib
 

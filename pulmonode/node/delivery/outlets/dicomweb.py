@@ -21,6 +21,7 @@ from pulmonode.errors import SettingsError, TryLater
 from pulmonode.node.delivery.outlets.errands import Errands
 from pulmonode.node.delivery.outlets.interface import Answer, Finding, Verdict, interpret
 from pulmonode.node.wire.calling import CONNECT_SECONDS
+from pulmonode.node.wire.protocol import DUPLICATE_INSTANCE
 
 MAX_ANSWER_BYTES = 1 << 20
 JSON = "application/dicom+json"
@@ -193,8 +194,10 @@ def _judge(status: int, report: Dataset, sop_instance: str) -> Answer:
 
     if failed := item_in("FailedSOPSequence") or next(iter(report.get("FailedSOPSequence") or ()), None):
         code = failed.get("FailureReason")
-        # 0111 is the one failure that leaves the object there, and a failure is never a warning.
-        if isinstance(code, int) and (code == 0x0111 or interpret(code).verdict is not Verdict.STORED):
+        # A duplicate is the one failure that leaves the object there, and a failure is never a warning.
+        if isinstance(code, int) and (
+            code == DUPLICATE_INSTANCE or interpret(code).verdict is not Verdict.STORED
+        ):
             return interpret(code)
         return Answer(Verdict.REFUSED, "listed it as failed")
     if status in (200, 202) and (stored := item_in("ReferencedSOPSequence")):

@@ -10,6 +10,7 @@ from typing import Protocol
 from pynetdicom.status import STORAGE_SERVICE_CLASS_STATUS, code_to_category
 
 from pulmonode.node.wire.protocol import (
+    CANNOT_UNDERSTAND,
     DUPLICATE_INSTANCE,
     OUT_OF_RESOURCES,
     PROCESSING_FAILURE,
@@ -25,6 +26,8 @@ class Verdict(Enum):
     STORED = auto()
     BUSY = auto()
     """The destination is in trouble, which says nothing about the object."""
+    UNCLEAR = auto()
+    """It says that it cannot understand the object, as some archives do when their disk or database fails."""
     REFUSED = auto()
     UNSUPPORTED = auto()
 
@@ -63,5 +66,10 @@ def interpret(code: int) -> Answer:
     status = f"status 0x{code:04X} ({meaning})"
     if code_to_category(code) == "Warning" or code == DUPLICATE_INSTANCE:
         return Answer(Verdict.STORED, f"stored with {status}")
-    busy = code & 0xFF00 == OUT_OF_RESOURCES or code in (PROCESSING_FAILURE, RESOURCE_LIMITATION)
-    return Answer(Verdict.BUSY if busy else Verdict.REFUSED, f"answered with {status}")
+    return Answer(verdict_of_failure(code), f"answered with {status}")
+
+
+def verdict_of_failure(code: int) -> Verdict:
+    if code & 0xFF00 == OUT_OF_RESOURCES or code in (PROCESSING_FAILURE, RESOURCE_LIMITATION):
+        return Verdict.BUSY
+    return Verdict.UNCLEAR if code & 0xF000 == CANNOT_UNDERSTAND else Verdict.REFUSED
