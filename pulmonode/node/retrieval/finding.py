@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from pydicom import Dataset
-from pydicom.uid import UID
+from pydicom.uid import UID, generate_uid
 from pynetdicom import build_context
 from pynetdicom.association import Association
 
@@ -19,7 +19,6 @@ from pulmonode.node.wire import protocol
 from pulmonode.tables.ids import loose_id
 
 FIND = UID("1.2.840.10008.5.1.4.1.2.2.1")
-PENDING = (0xFF00, 0xFF01)
 MAX_ANSWERS, MAX_QUERIES = 20_000, 1000
 """To one query, and for one search."""
 SMALLEST_CAP = 2
@@ -44,6 +43,10 @@ class _Answers:
         return self.status != protocol.SUCCESS
 
 
+class _BrokeOff(TryLater):
+    """It may be this query's doing, or the source's trouble."""
+
+
 class Finder:
     def __init__(self, source: Source) -> None:
         self._source = source
@@ -60,7 +63,17 @@ class Finder:
 
     @contextmanager
     def connected(self) -> Iterator[None]:
-        """For the other methods."""
+        """For the other methods. A query that is broken off is refused if the source answers another."""
+        try:
+            with self._associated():
+                yield
+        except _BrokeOff as cause:
+            with self._associated():
+                self._ask(_for_nothing())
+            raise Refused("broke off this query, or answered it without end, but answers others") from cause
+
+    @contextmanager
+    def _associated(self) -> Iterator[None]:
         with self._source.caller.associate([build_context(FIND)]) as self._association:
             if not self._association.accepted_contexts:
                 raise TryLater(f"does not offer us C-FIND. {self._source.ask_admin('to query')}")
@@ -151,13 +164,23 @@ class Finder:
         }, answers
 
     def _ask(self, request: Dataset) -> _Answers:
+        """Raises TryLater if it fails as every query would, as at an archive whose database is down."""
+        answers = self._exchange(request)
+        may_be_down = answers.status >> 12 == 0xC or answers.status >> 8 in (0xA7, 0x01, 0x02)
+        if may_be_down and not answers.datasets and self._exchange(_for_nothing()).status == answers.status:
+            raise TryLater(
+                f"fails every query (status {answers.status:04X}). {self._source.ask_admin('to query')}"
+            )
+        return answers
+
+    def _exchange(self, request: Dataset) -> _Answers:
         assert self._association
         datasets: list[Dataset] = []
         damaged = False
         # pynetdicom raises this when the association has just ended.
         with suppress(RuntimeError):
             for status, answer in self._association.send_c_find(request, FIND):
-                if "Status" in status and status.Status not in PENDING and status.Status != 0xB001:
+                if "Status" in status and status.Status not in protocol.PENDING and status.Status != 0xB001:
                     return _Answers(datasets, protocol.CANNOT_UNDERSTAND if damaged else status.Status)
                 if answer is not None and _is_readable(answer):
                     datasets.append(answer)
@@ -165,8 +188,15 @@ class Finder:
                     damaged = True
                 if len(datasets) > MAX_ANSWERS:
                     self._source.caller.hang_up()
-                    raise TryLater(f"gave more than {MAX_ANSWERS} answers to a query, so it ignores our keys")
-        raise TryLater(f"broke off a query. {self._source.ask_admin('to query')}")
+                    raise _BrokeOff(
+                        f"gave more than {MAX_ANSWERS} answers to a query, so it ignores our keys"
+                    )
+        raise _BrokeOff(f"broke off a query. {self._source.ask_admin('to query')}")
+
+
+def _for_nothing() -> Dataset:
+    """A query that any archive in working order answers, and at once."""
+    return identifier("STUDY", StudyInstanceUID=generate_uid())
 
 
 def _is_readable(answer: Dataset) -> bool:

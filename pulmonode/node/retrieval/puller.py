@@ -14,6 +14,7 @@ from sqlalchemy.orm import Session
 
 from pulmonode.config.settings import Settings
 from pulmonode.errors import SettingsError, TryLater
+from pulmonode.node.delivery.planning import retry_seconds
 from pulmonode.node.receiving.arrivals import Arrivals
 from pulmonode.node.retrieval import ledger, schedule
 from pulmonode.node.retrieval.fetching import Fetcher
@@ -88,7 +89,7 @@ class Puller:
         self._finder = Finder(self._source)
         self._fetcher = Fetcher(settings, self._source, arrivals, self._stop)
         self._next_pull = self._next_call = 0.0
-        self._setbacks = 0
+        self._setbacks, self._was_scheduled = 0, False
         self._newest_request: int | None = None
         self._obstacle = self._pressure = ""
         self._tidy()
@@ -134,7 +135,7 @@ class Puller:
         except TryLater as cause:
             if not self._stop.is_set():
                 self._setbacks += 1
-                self._next_call = time.monotonic() + self._backoff(self._setbacks)
+                self._next_call = time.monotonic() + retry_seconds(self._setbacks, self._settings.delivery)
                 self._report(sentence(cause), is_setback=True)
             return False
         if search or pull:
@@ -143,10 +144,6 @@ class Puller:
             self._report(self._pressure, is_setback=False)
         return bool(search or pull)
 
-    def _backoff(self, failures: int) -> float:
-        retry = self._settings.delivery
-        return min(retry.first_retry_seconds * 2 ** min(failures - 1, 30), retry.longest_retry_seconds)
-
     def _report(self, obstacle: str, *, is_setback: bool) -> None:
         if obstacle != self._obstacle and (is_setback or "room" in obstacle):
             logger.warning("Retrieval waits. %s", obstacle)
@@ -154,10 +151,13 @@ class Puller:
         _tell(self._database, obstacle, is_setback)
 
     def _next_search(self, session: Session) -> Search | None:
+        """The schedule and the requests take turns, since either can keep a slow source busy."""
         due = select(Search).join(Retrieval).where(Search.due_at <= time.time()).limit(1)
-        for is_scheduled in (True, False) if self._settings.retrieval.schedule else (False,):
+        turns = (not self._was_scheduled, self._was_scheduled)
+        for is_scheduled in turns if self._settings.retrieval.schedule else (False,):
             own = due.where(Retrieval.scheduled == is_scheduled)
             if search := session.scalar(own.order_by(Search.due_at, Search.id)):
+                self._was_scheduled = is_scheduled
                 return search
         return None
 
@@ -228,5 +228,5 @@ class Puller:
         """Otherwise it is put off, so that it holds up no other. An outage or our own stop is no try."""
         if isinstance(trouble, Refused) and not self._stop.is_set():
             row.failures += 1
-        row.due_at = time.time() + self._backoff(row.failures or 1)
+        row.due_at = time.time() + retry_seconds(row.failures or 1, self._settings.delivery)
         return row.failures >= self._settings.retrieval.tries

@@ -1,6 +1,5 @@
 """An archive with the habits of real ones, and a node that pulls from it but analyses nothing."""
 
-import socketserver
 import sys
 import threading
 from contextlib import ExitStack, closing
@@ -12,7 +11,6 @@ import yaml
 from apscheduler.schedulers.background import BackgroundScheduler
 from pydicom import Dataset, uid
 from pynetdicom import AE, evt
-from pynetdicom.transport import ThreadedAssociationServer
 from sqlalchemy import select
 
 from pulmonode.cli import main
@@ -30,7 +28,7 @@ from pulmonode.node.store.spool import Spool
 from pulmonode.node.store.tables import Job
 from pulmonode.node.wire.sockets import tune
 from tests.node.front import image
-from tests.peers import free_port
+from tests.peers import free_port, serve
 
 CLASSES = {"CT": uid.CTImageStorage, "MR": uid.MRImageStorage, "SR": uid.ComprehensiveSRStorage}
 LEVELS = {"STUDY": "StudyInstanceUID", "SERIES": "SeriesInstanceUID", "IMAGE": "SOPInstanceUID"}
@@ -51,6 +49,8 @@ class Archive:
         self.ignores, self.lacks, self.loses = set(), set(), set()
         self.cap, self.cap_status, self.repeats = None, 0, 1
         self.before_sending = lambda image: None
+        self.before_answering = lambda event: None
+        """It may give a status to fail the query with."""
         self._entity = AE("PACS")
         for service in services:
             self._entity.add_supported_context(service)
@@ -75,6 +75,9 @@ class Archive:
     def _find(self, event):
         request, groups = event.identifier, {}
         self.queries.append(request)
+        if status := self.before_answering(event):
+            yield status, None
+            return
         for each in self._matching(request):
             groups.setdefault(each.get(LEVELS[request.QueryRetrieveLevel]), []).append(each)
         for group in (list(groups.values()) * self.repeats)[: self.cap]:
@@ -107,16 +110,10 @@ class Archive:
     def start(self):
         handlers = [(evt.EVT_C_FIND, self._find), (evt.EVT_C_GET, self._get), (evt.EVT_C_MOVE, self._move)]
         handlers.append((evt.EVT_CONN_OPEN, tune))
-        self._server = self._entity.make_server(
-            ("127.0.0.1", self.port), evt_handlers=handlers, server_class=ThreadedAssociationServer
-        )
-        # `start_server` would take half a second to stop.
-        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+        serve(self._entity, self.port, handlers)
         return self
 
     def stop(self):
-        socketserver.BaseServer.shutdown(self._server)
-        self._server.server_close()
         self._entity.shutdown()
 
     @property

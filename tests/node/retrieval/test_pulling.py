@@ -1,4 +1,5 @@
 import threading
+import time
 from datetime import date, timedelta
 
 import pytest
@@ -134,6 +135,29 @@ def test_a_partial_pull_fails_plainly_and_only_its_rest_is_pulled_later(pacs, st
     assert (node.stored, pacs.sent.count(whole[0])) == (5, 1)
 
 
+@pytest.mark.parametrize(
+    "mishap", [lambda event: event.assoc.abort(), lambda _: 0xC000], ids=["abort", "C000"]
+)
+def test_a_query_that_always_fails_is_given_up_and_holds_up_no_other(pacs, station, mishap):
+    pacs.add("1.1", 1, AccessionNumber="A1"), pacs.add("1.2", 1, AccessionNumber="A2")
+    pacs.before_answering = lambda event: event.identifier.get("AccessionNumber") == "A1" and mishap(event)
+    node = station(pacs)
+    ran = node.retrieve("--accession", "A1", "--accession", "A2")
+    assert (ran.status, "A1 failed" in ran.text, node.studies) == (1, True, {"1.2"}), ran.text
+
+
+@pytest.mark.parametrize(
+    "mishap", [lambda event: event.assoc.abort(), lambda _: 0xC000], ids=["abort", "C000"]
+)
+def test_a_source_that_fails_every_query_for_a_while_costs_no_try(pacs, station, mishap):
+    pacs.add("1.1", 1, AccessionNumber="A1")
+    pacs.before_answering, node = mishap, station(pacs)
+    node.retrieve("--accession", "A1", "--no-wait")
+    wait_for(lambda: node.rows(Retrieval)[0].setbacks > node.settings.retrieval.tries, "several tries", 30)
+    pacs.before_answering = lambda _: None
+    wait_for(lambda: node.stored, "the study", 30)
+
+
 def test_pulled_images_meet_the_listeners_limits(pacs, station):
     pacs.add("1.1", 1, Rows=60_000, Columns=60_000, BitsAllocated=16)[0].add_new("PixelData", "OW", b"00")
     node = station(pacs, retrieval={"method": "get", "tries": 1})
@@ -231,6 +255,14 @@ def test_the_schedule_waits_for_a_study_to_settle_and_then_takes_only_new_series
     wait_for(lambda: node.stored == 8, "the late series", 30)
     rounds(pacs)
     assert pacs.sent == growing + late
+
+
+def test_a_schedule_that_keeps_the_source_busy_lets_a_request_through(pacs, station):
+    pacs.add("1.1", 1, AccessionNumber="A1")
+    pacs.before_answering = lambda _: time.sleep(0.15)
+    node = station(pacs, retrieval=OFTEN)
+    node.retrieve("--accession", "A1", "--no-wait")
+    wait_for(lambda: node.stored, "the study", 30)
 
 
 @only_on("postgresql")

@@ -52,14 +52,21 @@ def test_orthanc_that_does_not_know_us_is_explained(orthanc, station):
         assert (ran.status, "Is our AE title" in ran.text) == (1, True), ran.text
 
 
-def test_orthanc_gives_a_study_over_tls(station, tmp_path):
-    authority = Authority(tmp_path)
+@pytest.mark.parametrize("method", ["get", "move"])
+def test_orthanc_gives_a_study_over_tls(station, tmp_path, method):
+    authority, port = Authority(tmp_path), free_port()
     theirs, ours = authority.issue("pacs"), authority.issue("node")
     files = {"Certificate": theirs.certificate, "PrivateKey": theirs.key, "TrustedCertificates": theirs.ca}
     tls = {f"DicomTls{key}": str(path) for key, path in files.items()}
-    with Orthanc(tmp_path / "orthanc", free_port(), DicomTlsEnabled=True, **tls) as pacs:
+    known = {"node": {"AET": "PULMONODE", "Host": "127.0.0.1", "Port": port, "UseDicomTls": True}}
+    with Orthanc(tmp_path / "orthanc", port, DicomTlsEnabled=True, DicomModalities=known, **tls) as pacs:
         upload(pacs, series("1.1", 3))
-        node = station(SimpleNamespace(destination=pacs.destination | {"tls": ours.as_client}))
+        node = station(
+            SimpleNamespace(destination=pacs.destination | {"tls": ours.as_client}),
+            listener={"port": port, "host": "127.0.0.1", "tls": ours.as_strict_server},
+            retrieval={"method": method},
+            senders=["SCANNER"],
+        )
         assert ("1 pulled." in node.retrieve(*DAY).text, node.stored) == (True, 3)
 
 
