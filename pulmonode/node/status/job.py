@@ -41,7 +41,7 @@ def _doubt(session: Session, job: Job) -> str:
 
 
 def _pictures(visit: Visit, job: Job) -> list[FilePath]:
-    folder = visit.site.history.data.results / str(job.result_uid or job.notice_uid)
+    folder = visit.site.history.data.results / str(job.folder_uid)
     paths = [folder / made["file"] for made in job.objects if made["kind"] in ("pictures", "not_analysed")]
     return [path for path in paths if path.exists()]
 
@@ -61,7 +61,7 @@ def show(visit: LoggedIn, job_id: Number) -> Response:
     objects: dict[str, Counter] = defaultdict(Counter)
     for sent in details["objects"]:
         objects[sent["destination"]][sent["kind"], sent["state"], sent["reason"]] += 1
-    has_objects = bool(job.result_uid or job.notice_uid) and not (job.results_expired or details["held"])
+    has_objects = bool(job.folder_uid) and not (job.results_expired or details["held"])
     offers = {
         "release": not doubt and details["held"],
         "retry": not doubt and job.state in actions.RETRYABLE,

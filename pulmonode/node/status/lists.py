@@ -9,11 +9,11 @@ from fastapi import APIRouter, Depends, HTTPException, Query, Response
 from fastapi.responses import RedirectResponse
 from sqlalchemy import func, select
 
-from pulmonode.node.admin.history import UNFINISHED, States, matching
+from pulmonode.node.admin.history import States, matching
 from pulmonode.node.admin.queues import destination_queues
 from pulmonode.node.status.site import LoggedIn, Visit
 from pulmonode.node.store.audit import REFUSALS, Act, name_jobs
-from pulmonode.node.store.tables import FINAL_STATES, Job, JobState
+from pulmonode.node.store.tables import FINAL_STATES, UNFINISHED_STATES, Job, JobState
 from pulmonode.node.workers.roster import roster
 
 PAGE = 50
@@ -22,7 +22,7 @@ LONGEST_SEARCH = 200
 LARGEST_NUMBER = 2**31 - 1
 VIEWS: dict[str, States | None] = {
     "all": None,
-    "queue": tuple(state for state in UNFINISHED if state is not JobState.HELD),
+    "queue": tuple(state for state in UNFINISHED_STATES if state is not JobState.HELD),
     "held": JobState.HELD,
     **{state.value: state for state in reversed(FINAL_STATES)},
 }

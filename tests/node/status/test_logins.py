@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
+from uvicorn.protocols.http import h11_impl
 
 from pulmonode.config.status import StatusSettings
 from pulmonode.errors import SettingsError
@@ -186,6 +187,22 @@ def test_only_the_proxy_is_believed_about_the_callers_address(tmp_path, proxy, a
         answer = page.stranger().log_in(headers=headers, allow_redirects=False)
         assert [each.endswith("Secure") for each in answer.raw.headers.getlist("Set-Cookie")] == [True, True]
         assert [(entry["act"], entry["address"]) for entry in page.trail()] == [("logged_in", address)]
+
+
+@pytest.mark.parametrize(("caller", "code"), [("192.0.2.9", 200), ("192.0.2.5", 403)])
+def test_another_machine_that_goes_round_the_proxy_gets_only_the_health_check(
+    tmp_path, monkeypatch, caller, code
+):
+    """The server is told that our connection over loopback comes from there."""
+    monkeypatch.setattr(h11_impl, "get_remote_addr", lambda _: (caller, 50_000))
+    with open_page(tmp_path, status={"proxy": "192.0.2.9"}) as page:
+        stranger = page.stranger()
+        stranger.headers["X-Forwarded-For"] = "192.0.2.9"
+        assert (stranger.log_in().status_code, stranger.get("/health").status_code) == (code, 200)
+        refused = [
+            (each["address"], each["detail"]) for each in page.trail() if each["act"] == "request_refused"
+        ]
+    assert refused == [(caller, "POST /login: not through the proxy")] * (code == 403)
 
 
 def test_two_nodes_without_a_port_do_not_clash_and_a_port_that_is_given_must_be_free(tmp_path, monkeypatch):
