@@ -132,6 +132,7 @@ class Archive:
 
     def __init__(self):
         self.stored, self.missed = [], []
+        self.meanwhile = lambda: None
 
     def link(self, _classes):
         if not self.is_up:
@@ -142,6 +143,7 @@ class Archive:
         if not path.exists():
             self.missed.append(path)
         self.stored.append(dcmread(path))
+        self.meanwhile()
         return Answer(Verdict.STORED)
 
     def results(self, study):

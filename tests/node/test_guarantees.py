@@ -43,11 +43,11 @@ class Story:
             ]
         self.owed, self.spoilt, self.may_repeat, self.wrong = set(), set(), set(), {}
         self.purger = purge.Purger(node.desk.data, node.desk.database, is_listening=True)
-        node.meanwhile = self.meanwhile
+        node.meanwhile = self.pacs.meanwhile = self.meanwhile
 
     def step(self):
         weights = {self.send: 5, self.work: 12, self.step_in: 4, self.correct: 1, self.purge: 0.3}
-        weights |= {self.expire: 0.7, self.restart: 1, self.outage: 1, self.lose: 0.5}
+        weights |= {self.expire: 0.7, self.restart: 1, self.outage: 1, self.mix_up: 0.5, self.lose: 0.5}
         self.random.choices(list(weights), list(weights.values()))[0]()
 
     def meanwhile(self):
@@ -75,6 +75,16 @@ class Story:
         self.node.sweep()
         self.wrong[old] = len(self.pacs.stored)
         self.owed.add(study)
+
+    def mix_up(self):
+        """Another patient's slice comes under the UID of a series, and then a clean copy of the series."""
+        series = self.random.choice(self.studies[self.random.choice("12")])
+        self.node.send(series)
+        self.node.sweep()
+        self.node.send(replace(series, patient="stranger"), [self.random.choice([1, 7])])
+        self.node.sweep()
+        self.node.send(series)
+        self.node.sweep()
 
     def work(self):
         self.node.pass_time()
@@ -119,7 +129,8 @@ class Story:
         self.node.attempts.clear()
 
     def drain(self):
-        self.pacs.is_up, self.node.meanwhile = True, lambda: None
+        self.pacs.is_up = True
+        self.node.meanwhile = self.pacs.meanwhile = lambda: None
         self.node.run()
         for job in self.node.desk.history.newest(None):
             if job["held"]:
@@ -157,7 +168,7 @@ def test_whatever_happens_each_fit_study_gets_its_result_once_and_for_its_patien
     stored = story.pacs.stored
     times = Counter(each.SOPInstanceUID for each in stored if each.StudyInstanceUID not in story.may_repeat)
     assert set(times.values()) <= {1}
-    for patient, corrected_at in story.wrong.items():
+    for patient, corrected_at in {"stranger": 0, **story.wrong}.items():
         assert patient not in {each.PatientID for each in stored[corrected_at:]}
     assert (node.missed, story.pacs.missed) == ([], [])
     assert [record.message for record in caplog.records if record.levelname == "ERROR"] == []
@@ -180,8 +191,8 @@ def test_a_correction_under_a_new_series_uid_withdraws_the_old_patients_result(n
 
 
 def test_another_scan_of_another_patient_under_the_same_study_uid_is_no_correction(node):
-    for series in (THICK, replace(THIN, patient="liv")):
-        node.send(series)
+    for series, numbers in ((THICK, WHOLE), (replace(THICK, uid="1.6", patient="liv"), (5, 6, 7, 8))):
+        node.send(series, numbers)
         node.run()
     assert node.exported("1") == ["ada", "liv"]
 
@@ -247,6 +258,15 @@ def test_jobs_whose_profile_has_left_the_settings_are_routed_again(node):
     node.restart(profile="default")
     node.run()
     assert (node.desk.states(), node.desk.show(2)["profile"]) == ({1: "skipped", 2: "delivered"}, "default")
+
+
+def test_a_sweep_with_nothing_to_do_leaves_the_write_lock_alone(node, monkeypatch):
+    node.send(THICK), node.send(THIN)
+    node.sweep()
+    taken, writing = [], node.desk.database.writing
+    monkeypatch.setattr(node.desk.database, "writing", lambda: taken.append(1) or writing())
+    node.sweep()
+    assert (node.desk.states(), taken) == ({1: "standby", 2: "queued"}, [])
 
 
 def test_a_storm_of_kills_fails_no_job_once_another_has_got_through_it(node):

@@ -6,6 +6,7 @@ from sqlalchemy import or_, select
 from sqlalchemy.orm import Session, aliased
 
 from pulmonode.node.routing.copies import is_same_scan
+from pulmonode.node.routing.ranking import is_better
 from pulmonode.node.routing.standing import supersede
 from pulmonode.node.routing.triage import Triage
 from pulmonode.node.store.spool import Spool
@@ -46,7 +47,9 @@ def _under_other_series(session: Session, job: Job, spool: Spool) -> frozenset[s
     own = spool.stored_at(job.series_uid, job.files)
     wrong: set[str] = set()
     for other in others:
-        if other.identity not in wrong:
+        # Compressed images are compared by position alone, which another reconstruction can share.
+        is_alike = not (is_better(job.rank, other.rank) or is_better(other.rank, job.rank))
+        if is_alike and other.identity not in wrong:
             theirs = spool.stored_at(other.series_uid, other.files)
             # Once its images have expired, all that is known of a scan must agree.
             if is_same_scan(own, theirs) if theirs else (other.images, other.rank) == (job.images, job.rank):

@@ -149,8 +149,8 @@ class Dispatcher:
             with self._database.writing() as session:
                 for row in [row for query in queries for row in session.scalars(query)]:
                     row.workflow_id, row.due_at = None, time.time() + LOST_SECONDS
-                    if isinstance(row, Job) and row.state is JobState.ANALYSING:
-                        row.move(JobState.QUEUED, "The analysis was interrupted and starts again.")
+                    if isinstance(row, Job):
+                        outcomes.note_loss(row)
 
     def _end_waits(self) -> None:
         if self._finds(over := _due_jobs(JobState.WAITING)):

@@ -124,6 +124,13 @@ def note_start(job: Job, host: str = "") -> None:
     job.move(JobState.ANALYSING, f"{job.images} images under the profile {job.profile}{where}.")
 
 
+def note_loss(job: Job) -> None:
+    """Free a job whose attempt has vanished through no fault of its own."""
+    job.workflow_id = None
+    if job.state is JobState.ANALYSING:
+        job.move(JobState.QUEUED, "The analysis was interrupted and starts again.")
+
+
 def note_kill(job: Job, cause: str) -> None:
     """Queue a job whose analysis was killed, alone or with its machine. It costs none of the job's tries.
 

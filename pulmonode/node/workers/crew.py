@@ -20,7 +20,15 @@ from pulmonode.node.store.data_folder import DataFolder
 from pulmonode.node.store.database import Database
 from pulmonode.node.store.tables import Job, JobState, Node, Worker
 from pulmonode.node.work.messages import Made
-from pulmonode.node.work.outcomes import RESULT, Outcomes, note_kill, note_start, own_job, stopped_by
+from pulmonode.node.work.outcomes import (
+    RESULT,
+    Outcomes,
+    note_kill,
+    note_loss,
+    note_start,
+    own_job,
+    stopped_by,
+)
 from pulmonode.node.workers.roster import beat_seconds
 from pulmonode.node.workers.terms import terms_of
 
@@ -158,9 +166,7 @@ class Crew:
 
     def _take_back(self, session: Session, worker: Worker) -> None:
         if job := _job_of(session, worker):
-            job.workflow_id = None
-            if job.state is JobState.ANALYSING:
-                job.move(JobState.QUEUED, "The analysis was interrupted and starts again.")
+            note_loss(job)
         worker.workflow_id = worker.made = None
 
 
