@@ -75,8 +75,12 @@ def targets(found, first):
     if node and (chain := found.get("chain")):
         total = sum(cost.seconds for cost in chain.values())
         ratio = total / node[first]["total"][0]
-        text = f"The chain's {total:.0f} s are {ratio:.0f} times the node's; at least {TIMES_THE_CHAIN}"
-        yield text, ratio >= TIMES_THE_CHAIN if first == USUAL else None
+        text = f"The chain takes {total:.0f} s, {ratio:.0f} times as long as the node"
+        yield (
+            (f"{text}; at least {TIMES_THE_CHAIN}", ratio >= TIMES_THE_CHAIN)
+            if first == USUAL
+            else (text, None)
+        )
         for stage, cost in chain.items():
             yield f"  {stage}: {cost.seconds / node[first][stage][0]:.1f} times", None
     if "throughput" in found:

@@ -7,6 +7,7 @@ clean-up of components is left out, since random masks would make that unfairly 
 
 import json
 import logging
+import os
 import tempfile
 from pathlib import Path
 
@@ -20,6 +21,8 @@ LUNG = {"CodeValue": "39607008", "CodingSchemeDesignator": "SCT", "CodeMeaning":
 
 
 def lungmask_with_random_weights():
+    # Our way of waiting is not its default.
+    os.environ.pop("OMP_WAIT_POLICY", None)
     import torch
     from lungmask import LMInferer
     from lungmask.resunet import UNet
