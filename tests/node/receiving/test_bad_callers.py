@@ -167,7 +167,19 @@ def test_a_sender_past_the_associations_is_told_to_call_again(start):
             assert_serves(front)
 
 
-def test_silent_connections_keep_no_sender_out(start):
+def test_a_burst_of_connections_does_not_close_a_sender_that_is_about_to_ask(start, monkeypatch):
+    monkeypatch.setattr(server, "GRACE_SECONDS", 60)
+    monkeypatch.setattr(server, "MAX_SILENT_CONNECTIONS", 2)
+    port = start().port
+    with Wire(port) as sender, Wire(port), Wire(port) as queued:
+        queued.send(REQUEST)
+        time.sleep(0.3)
+        sender.send(REQUEST)
+        assert (sender.pdu()[0], queued.pdu()[0]) == (2, 2)
+
+
+def test_silent_connections_keep_no_sender_out(start, monkeypatch):
+    monkeypatch.setattr(server, "GRACE_SECONDS", 0.1)
     front = start(max_associations=1)
     with ExitStack() as stack:
         silent = [stack.enter_context(Wire(front.port)) for _ in range(server.MAX_SILENT_CONNECTIONS + 20)]
