@@ -1,8 +1,9 @@
 """An archive with the habits of real ones, and a node that pulls from it but analyses nothing."""
 
+import signal
 import sys
 import threading
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from datetime import UTC
 
@@ -121,6 +122,18 @@ class Archive:
         return {"ae_title": "PACS", "host": "127.0.0.1", "port": self.port}
 
 
+@contextmanager
+def _within(seconds):
+    """A command follows its request without end, and would hold up the whole run."""
+    before = signal.signal(signal.SIGALRM, lambda *_: pytest.fail("the command did not end"))
+    signal.alarm(seconds)
+    try:
+        yield
+    finally:
+        signal.alarm(0)
+        signal.signal(signal.SIGALRM, before)
+
+
 @dataclass
 class Ran:
     status: int
@@ -170,7 +183,7 @@ class Station:
 
     def run(self, *arguments):
         self._capsys.readouterr()
-        with pytest.MonkeyPatch.context() as patch:
+        with pytest.MonkeyPatch.context() as patch, _within(seconds=120):
             patch.setattr(sys, "argv", ["pulmonode", *map(str, arguments), "--config", str(self.config)])
             with pytest.raises(SystemExit) as ending:
                 main.run()

@@ -8,7 +8,7 @@ import pytest
 
 from tests.certificates import Authority
 from tests.needs import program
-from tests.node.mishaps import LightNode, small_chest
+from tests.node.mishaps import LightNode, sabotaged, small_chest
 from tests.node.planted import VALID, leaks, workflow_tables
 from tests.node.retrieval.archive import series
 from tests.peers import NO_DELAY, Orthanc, Scan, free_port, storescu, wait_for
@@ -96,6 +96,7 @@ def test_dcmqrscp_gives_only_the_ct_although_it_names_no_modalities(station, tmp
             process.kill()
 
 
+@sabotaged()
 def test_a_request_outlives_a_kill_and_is_analysed_with_no_patient_in_the_log(orthanc, tmp_path):
     (folder := tmp_path / "scan").mkdir()
     scan = Scan.copy_of(small_chest(tmp_path / "chest"), folder, **VALID)
