@@ -57,7 +57,8 @@ def test_planted_values_reach_neither_the_log_nor_the_workflow_tables(tmp_path):
             node.send(chest, "raise", **VALID),
             node.send(chest, "abort", **MALFORMED),
         ]
-        # A lesser series of the first study, and the first study under another patient.
+        # A lesser series of the first study, and its correction, which would stop an unfinished job.
+        node.wait_for_job(scans[0].series_uid)
         scans.append(node.send(chest[::2], StudyInstanceUID=scans[0].study_uid, **VALID))
         scans.append(node.send(chest[::2], StudyInstanceUID=scans[0].study_uid, **MALFORMED))
         # A name in a field that a refusal might quote.

@@ -14,6 +14,7 @@ from pulmonode.node.demo.reading import read_report
 from pulmonode.phantom import make_phantom
 from tests.models.toys import save_toy, toy_fit, toy_table
 from tests.needs import pulmonode
+from tests.node.mishaps import sabotaged
 from tests.peers import Node, Receiver, Scan, storescu
 
 PATIENTS = 20
@@ -85,9 +86,10 @@ def archive():
 @pytest.fixture(scope="module")
 def node(site, archive):
     destinations = {"pacs": archive.destination | {"objects": ["summary_sr"]}}
-    with Node(
-        site, destinations, profile="scored.yaml", models="./model", clinical="clinical.csv"
-    ) as running:
+    with (
+        sabotaged(),
+        Node(site, destinations, profile="scored.yaml", models="./model", clinical="clinical.csv") as running,
+    ):
         yield running
 
 

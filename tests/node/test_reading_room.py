@@ -15,6 +15,7 @@ from pulmonode.dicom_io.synthetic import write_ct_series
 from pulmonode.node.demo.reading import read_report
 from pulmonode.node.work.glance import is_awaited
 from pulmonode.phantom import make_phantom
+from tests.node.mishaps import LIGHT, sabotaged
 from tests.peers import Node, Receiver, Scan, storescu, wait_for
 
 ADA = {"PatientID": "70412", "PatientName": "Okafor^Ada", "PatientBirthDate": "19560302"}
@@ -47,7 +48,7 @@ def research():
 @pytest.fixture(scope="module")
 def node(tmp_path_factory, pacs, research, spare):
     folder = tmp_path_factory.mktemp("node")
-    (folder / "quick.yaml").write_text("entropy: null\nlesions: null\nradiomics: null\n")
+    (folder / "quick.yaml").write_text(LIGHT)
     options = {"objects": ["anatomy_seg", "summary_pdf"], "empty_frames": True}
     destinations = {
         "pacs": pacs.destination,
@@ -60,7 +61,7 @@ def node(tmp_path_factory, pacs, research, spare):
         {"name": "the rest", "destinations": "pacs"},
     ]
     series = {"quiet_seconds": 0.2, "patience_seconds": 1}
-    with Node(folder, destinations, profile="quick.yaml", rules=rules, series=series) as node:
+    with sabotaged(), Node(folder, destinations, profile="quick.yaml", rules=rules, series=series) as node:
         yield node
 
 

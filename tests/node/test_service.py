@@ -15,9 +15,15 @@ from pulmonode.config.objects import DEFAULT_KINDS, DEFAULT_OPTIONS
 from pulmonode.config.settings import TEMPLATE
 from pulmonode.node.demo.reading import read_report
 from tests.needs import pulmonode
+from tests.node.mishaps import LIGHT, small_chest
 from tests.peers import Node, Orthanc, Receiver, free_port, storescu, wait_for
 
 RESULT_KINDS = [kind for kind in DEFAULT_KINDS if kind != "not_analysed"]
+
+
+@pytest.fixture(scope="module")
+def phantom_files(tmp_path_factory):
+    return small_chest(tmp_path_factory.mktemp("chest"))
 
 
 @pytest.fixture(scope="module")
@@ -47,9 +53,11 @@ def node(tmp_path_factory, port, orthanc, receiver, spare):
         pneumonia | {"destinations": "pacs"},
         {"name": "the rest", "destinations": "pacs"},
     ]
-    settings = {"rules": rules, "senders": ["ORTHANC", "SCANNER"]}
-    series = {"quiet_seconds": 0.5, "patience_seconds": 4}
-    with Node(tmp_path_factory.mktemp("node"), destinations, port=port, series=series, **settings) as node:
+    folder = tmp_path_factory.mktemp("node")
+    (folder / "light.yaml").write_text(LIGHT)
+    settings = {"rules": rules, "senders": ["ORTHANC", "SCANNER"], "profile": "light.yaml"}
+    series = {"quiet_seconds": 0.5, "patience_seconds": 2}
+    with Node(folder, destinations, port=port, series=series, **settings) as node:
         node.wait_until_warm()
         yield node
 
@@ -168,22 +176,6 @@ def test_cut_lungs_are_waited_on_then_flagged_and_late_slices_give_a_new_result(
     flagged = ["PARTIAL" in one.dataset.SeriesDescription for one in received]
     assert flagged[0]
     assert flagged[-len(whole["objects"]) :] == [False] * len(whole["objects"])
-
-
-@pytest.mark.filterwarnings("ignore:Invalid value for VR")
-def test_no_patient_data_reaches_the_log_or_the_workflow_tables(node, new_scan):
-    planted = {
-        "PatientName": "Zebulon^Quixote",
-        "PatientID": "QX-774411",
-        "PatientBirthDate": "1931.07.23",
-        "AccessionNumber": "ACC-995511",
-    }
-    scan = new_scan(**planted)
-    storescu(node.port, *scan.files)
-    assert node.wait_for_job(scan.series_uid)["patient_id"] == "QX-774411"
-    written = node.log.encode() + b"".join(path.read_bytes() for path in node.data.glob("workflows*"))
-    assert b"attempt" in written
-    assert [text for text in (*planted.values(), scan.study_uid) if text.encode() in written] == []
 
 
 def test_only_the_child_loads_the_heavy_libraries(node):

@@ -13,7 +13,6 @@ from pulmonode.errors import SettingsError
 from pulmonode.node.store.data_folder import DataFolder
 from pulmonode.node.store.database import Database
 from pulmonode.node.store.tables import (
-    UNFINISHED_STATES,
     AuditEntry,
     Delivery,
     Job,
@@ -25,7 +24,6 @@ from pulmonode.node.store.tables import (
 
 # A refused job stays refused while its "Not analysed" picture is held.
 _HOLDS = Job.id.in_(select(Delivery.job_id).filter_by(state=SendState.PENDING, held=True))
-UNFINISHED = UNFINISHED_STATES
 
 States = JobState | tuple[JobState, ...]
 

@@ -3,22 +3,23 @@
 from pathlib import Path
 
 from tests.needs import pulmonode
-from tests.peers import Node, Receiver, storescu, wait_for
+from tests.node.mishaps import LightNode, sabotaged, small_chest
+from tests.peers import Receiver, storescu, wait_for
 
 ID = "PLANTED-4711"
 
 
-def test_from_a_trial_over_late_slices_to_a_purge(tmp_path, new_scan):
+def test_from_a_trial_over_late_slices_to_a_purge(tmp_path):
     def jobs(*arguments, status=0):
         done = pulmonode("jobs", *arguments, cwd=tmp_path)
         assert done.returncode == status, done.stderr
         return done.stdout
 
-    scan, second = new_scan(PatientID=ID), 1 / 86_400
-    with Receiver() as pacs:
-        node = Node(tmp_path, {"pacs": pacs.destination}, trial=True, retention={"images_days": second})
+    chest, second = small_chest(tmp_path / "chest"), 1 / 86_400
+    with Receiver() as pacs, sabotaged():
+        node = LightNode(tmp_path, pacs, trial=True, retention={"images_days": second})
         with node:
-            storescu(node.port, *scan.files)
+            scan = node.send(chest, PatientID=ID)
             held = node.wait_for_job(scan.series_uid, ["held"])
             assert f"Open the files in {held['result_folder']}" in jobs("show", held["id"])
             assert pacs.received == []
@@ -33,7 +34,7 @@ def test_from_a_trial_over_late_slices_to_a_purge(tmp_path, new_scan):
             node.wait_for_job(scan.series_uid, ["refused"], number=2, reason="Only a part")
             assert node.jobs()[0]["superseded_by"] is None
 
-            storescu(node.port, *new_scan(PatientID=ID).files[:3])
+            node.send(chest[:3], PatientID=ID)
             jobs("purge", ID, "--yes")
             assert node.jobs() == []
     assert [

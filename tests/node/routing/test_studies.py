@@ -3,7 +3,9 @@
 import random
 import shutil
 import signal
+from contextlib import suppress
 
+import psutil
 import pytest
 from pydicom import dcmread
 from pydicom.uid import RLELossless, generate_uid
@@ -12,6 +14,7 @@ from pynetdicom import AE
 from pulmonode.config.settings import load_settings
 from pulmonode.node.admin.export import result_folders
 from tests.dicom_io.scans import dciodvfy_errors
+from tests.node.mishaps import LIGHT, sabotaged
 from tests.node.studies import ADA, LIV, Anatomy, Hospital, Series, brighter, lung_ml, notes_of, source_of
 from tests.peers import Node, Receiver, storescu, wait_for
 
@@ -24,7 +27,7 @@ def anatomy(data, tmp_path_factory):
 @pytest.fixture(scope="module")
 def hospital(tmp_path_factory, spare):
     folder = tmp_path_factory.mktemp("node")
-    (folder / "quick.yaml").write_text("entropy: null\nlesions: null\nradiomics: null\n")
+    (folder / "quick.yaml").write_text(LIGHT)
     kernels = {name: {"attribute": "ConvolutionKernel", "contains": name} for name in ("B30", "B70")}
     rules = [
         {"name": "down", "called": "DOWN", "destinations": "spare"},
@@ -39,7 +42,10 @@ def hospital(tmp_path_factory, spare):
             "spare": spare.destination | {"objects": ["summary_sr"]},
         }
         series = {"quiet_seconds": 0.3, "patience_seconds": 1}
-        with Node(folder, destinations, profile="quick.yaml", rules=rules, series=series) as node:
+        with (
+            sabotaged(),
+            Node(folder, destinations, profile="quick.yaml", rules=rules, series=series) as node,
+        ):
             node.wait_until_warm()
             yield Hospital(node, pacs)
 
@@ -257,9 +263,14 @@ def test_another_sop_class_is_taken_and_starts_nothing(data, hospital):
 def test_the_turns_go_on_after_the_node_is_killed(hospital, anatomy):
     series = anatomy.study()
     abdomen, chest, thick = series("abdomen", 1), series(), series(thickness=8)
+    # Held, so that the first turn cannot end before it has been seen.
+    (child,) = hospital.node.children
+    child.suspend()
     storescu(hospital.node.port, *thick.files, *chest.files, *abdomen.files)
     hospital.jobs(chest, thick, states=["standby"])
     hospital.node.stop(signal.SIGKILL)
+    with suppress(psutil.NoSuchProcess):
+        child.kill()
     hospital.node.start()
     assert states(hospital.jobs(abdomen, chest, thick)) == ["skipped", "delivered", "skipped"]
     assert [source_of(each) for each in hospital.summaries(chest)] == [chest.uid]
