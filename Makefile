@@ -13,6 +13,7 @@ install: .venv/installed
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet $(TORCH_FROM) "$(TORCH)"
 	$(BIN)/pip install --quiet --editable .
+	$(BIN)/python -m compileall -q pulmonode
 	touch $@
 
 # pyradiomics, the reference for radiomics, builds only on Python 3.11 and only against an installed NumPy.
@@ -31,8 +32,9 @@ demo: .venv/installed
 	cd .ohif_cache && npm pack --silent @ohif/app@3.13.2 && tar -xzf ohif-app-3.13.2.tgz
 	rm .ohif_cache/*.tgz
 
+# Three processes fill two cores, since the node's tests often wait.
 test: .venv/installed-dev $(if $(shell command -v npm),.ohif_cache/package)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
