@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pynetdicom import PYNETDICOM_IMPLEMENTATION_UID, PYNETDICOM_IMPLEMENTATION_VERSION
 
 from pulmonode.node.wire import protocol
-from pulmonode.node.wire.link import PDU_HEADER, Link, Violation
+from pulmonode.node.wire.link import Link, Violation, pdu
 from pulmonode.node.wire.sockets import MAX_PDU_BYTES
 
 APPLICATION, PROPOSAL, ANSWER, ABSTRACT_SYNTAX, TRANSFER_SYNTAX = 0x10, 0x20, 0x21, 0x30, 0x40
@@ -41,11 +41,7 @@ class Request:
     """The SOP classes for which it asks to be the SCP."""
 
 
-def _pdu(kind: int, body: bytes) -> bytes:
-    return PDU_HEADER.pack(kind, len(body)) + body
-
-
-RELEASED, ABORT = _pdu(protocol.A_RELEASE_RP, bytes(4)), _pdu(protocol.A_ABORT, bytes(4))
+RELEASED, ABORT = pdu(protocol.A_RELEASE_RP, bytes(4)), pdu(protocol.A_ABORT, bytes(4))
 
 
 def read_request(link: Link) -> Request:
@@ -84,11 +80,11 @@ def acceptance(request: Request, results: Mapping[int, str | int], scp_of: Colle
         *(_item(ROLE, struct.pack(">H", len(uid)) + uid.encode() + b"\0\1") for uid in scp_of),
         _item(IMPLEMENTATION_VERSION, PYNETDICOM_IMPLEMENTATION_VERSION.encode()),
     )
-    return _pdu(protocol.A_ASSOCIATE_AC, body + _item(USER, b"".join(user)))
+    return pdu(protocol.A_ASSOCIATE_AC, body + _item(USER, b"".join(user)))
 
 
 def rejection(result_source_reason: tuple[int, int, int]) -> bytes:
-    return _pdu(protocol.A_ASSOCIATE_RJ, bytes([0, *result_source_reason]))
+    return pdu(protocol.A_ASSOCIATE_RJ, bytes([0, *result_source_reason]))
 
 
 def _proposal(content: bytes) -> Proposal:

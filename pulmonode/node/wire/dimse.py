@@ -13,7 +13,7 @@ from pydicom.uid import UID
 from pynetdicom import PYNETDICOM_IMPLEMENTATION_UID, PYNETDICOM_IMPLEMENTATION_VERSION
 
 from pulmonode.node.wire import protocol
-from pulmonode.node.wire.link import PDU_HEADER, Closed, Interrupted, Link, Violation
+from pulmonode.node.wire.link import Closed, Interrupted, Link, Violation, pdu
 
 MAX_COMMAND_BYTES, MAX_REPORT_BYTES = 1 << 14, 1 << 22
 C_STORE, C_ECHO, N_EVENT_REPORT, C_CANCEL = 0x0001, 0x0030, 0x0100, 0x0FFF
@@ -172,7 +172,7 @@ class Exchange:
             fragment, rest = rest[: self._fragment_bytes], rest[self._fragment_bytes :]
             control = kind if rest else kind | IS_LAST
             value = _VALUE_HEADER.pack(len(fragment) + 2, self._context, control) + fragment
-            pdus += PDU_HEADER.pack(protocol.P_DATA, len(value)) + value
+            pdus += pdu(protocol.P_DATA, value)
         self._link.send(pdus)
 
 

@@ -27,6 +27,10 @@ HTTP_STARTS = (b"G", b"H", b"O")
 Result = TypeVar("Result")
 
 
+def pdu(kind: int, body: bytes) -> bytes:
+    return PDU_HEADER.pack(kind, len(body)) + body
+
+
 class Interrupted(Exception):
     """No more data will be read from this caller."""
 
