@@ -35,14 +35,15 @@ def retry(session: Session, job: Job, settings: Settings, *, by: Actor) -> None:
         hint = "`resend` sends its result again." if job.state is JobState.DELIVERED else "It has not ended."
         raise NotPossible(job, f"is {job.state}, not failed, refused or skipped. {hint}")
     require_current(session, job)
-    if job.state is JobState.FAILED and job.result_uid and _is_kept(job, settings):
+    data = DataFolder(settings.data_dir)
+    if job.state is JobState.FAILED and job.result_uid and data.holds_result(job.result_uid, job.objects):
         _send_what_is_missing(job, settings, by)
         audit.record(session, Act.RETRIED, by, job.id, "the missing objects")
         return
     newer = select(Job.id).where(Job.series_uid == job.series_uid, Job.id > job.id).order_by(Job.id.desc())
     if newest := session.scalar(newer.limit(1)):
         raise NotPossible(job, f"is not the last of its series. Retry job {newest}, which came later.")
-    folder = Spool(DataFolder(settings.data_dir)).folder(job.series_uid)
+    folder = Spool(data).folder(job.series_uid)
     if not job.files or not all((folder / name).exists() for name in job.files):
         raise NotPossible(job, f"has no images here any more (retention.images_days). {SEND_AGAIN}")
 
@@ -97,7 +98,7 @@ def resend(session: Session, job: Job, settings: Settings, *, by: Actor, to: str
     held = select(Job.id).join(Job.deliveries).where(same, Delivery.held, Delivery.state == SendState.PENDING)
     if holder := session.scalar(held.limit(1)):
         raise NotPossible(job, f"has a result that is held for review. `release {holder}` sends it.")
-    if not _is_kept(job, settings):
+    if not DataFolder(settings.data_dir).holds_result(uid, job.objects):
         raise NotPossible(job, f"has no objects here any more (retention.results_days). {SEND_AGAIN}")
     names = [to] if to else [name for name in job.destinations if name in settings.destinations]
     names = [name for name in names if _takes_any(job, name, settings)]
@@ -195,11 +196,6 @@ def require_current(session: Session, job: Job) -> None:
         for other in session.scalars(refused.where(Job.id > session.scalar(confirmed))):
             if not is_part(other.reason):
                 raise NotPossible(job, f"is in doubt: its series came again, and job {other.id} refused it.")
-
-
-def _is_kept(job: Job, settings: Settings) -> bool:
-    folder = DataFolder(settings.data_dir).results / str(job.folder_uid)
-    return all((folder / made["file"]).exists() for made in job.objects)
 
 
 def _takes_any(job: Job, name: str, settings: Settings) -> bool:

@@ -67,10 +67,10 @@ class Sorted:
 
 
 def spread(items: Sequence[Item], count: int) -> list[Item]:
-    """At most `count`, evenly from the first to the last."""
+    """At most `count`, each from the middle of an equal share: a scan's ends say the least about it."""
     if len(items) <= count:
         return list(items)
-    return [items[step * (len(items) - 1) // (count - 1)] for step in range(count)]
+    return [items[len(items) * (2 * step + 1) // (2 * count)] for step in range(count)]
 
 
 def sort_out(stored_at: Mapping[Path, float], mending: Collection[Path]) -> Sorted:

@@ -4,7 +4,7 @@ import fcntl
 import os
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -138,6 +138,11 @@ class DataFolder:
         else:
             made.rename(folder)
         sync(self.results)
+
+    def holds_result(self, uid: str, objects: Iterable[Mapping[str, object]]) -> bool:
+        """Whether its folder is there, with the file of each object. A result may have no objects."""
+        folder = self.results / uid
+        return folder.is_dir() and all((folder / str(each["file"])).is_file() for each in objects)
 
     @contextmanager
     def _door(self) -> Iterator[None]:

@@ -20,7 +20,7 @@ from pulmonode.node.store.database import Database
 from pulmonode.node.store.tables import Job
 from pulmonode.node.work.analyst import Analyst
 from pulmonode.node.work.messages import Finished, Made, NoticeRequest, Request, Step, Stopped
-from pulmonode.node.work.outcomes import is_kept, own_job, stopped_by
+from pulmonode.node.work.outcomes import own_job, stopped_by
 from pulmonode.node.work.request import request_for
 from pulmonode.progress import Progress
 
@@ -132,7 +132,8 @@ class Analysis:
         facts = f"{request.model_dump_json(exclude={'out', 'standing'})} {tables} {self._analyst.generation}"
         key = hashlib.sha256(facts.encode()).hexdigest()
         known, standing = self._recent.get(key), request.standing
-        if known and standing and standing.digest.result_uid == known.uid and is_kept(known, self._data):
+        stands = known and standing and standing.digest.result_uid == known.uid
+        if known and stands and self._data.holds_result(known.uid, known.objects):
             return known, {}
         outcome, stages = self._run(request, is_wanted)
         if isinstance(outcome, Finished):

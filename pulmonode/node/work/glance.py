@@ -18,6 +18,7 @@ from pulmonode.dicom_io.identity import CT_SOP_CLASSES
 from pulmonode.dicom_io.patients import identity_of
 from pulmonode.dicom_io.slices import read_slice
 from pulmonode.errors import NothingToAnalyse, UnfitInput
+from pulmonode.node.routing.copies import spread
 from pulmonode.node.routing.ranking import names_chest
 
 SAMPLED_SLICES = 16
@@ -61,20 +62,16 @@ def _is_slice(header: Dataset) -> bool:
 def _air_shares(images: dict[Path, Dataset]) -> Iterator[float]:
     """Of some slices along the series, leaving out those that cannot be read."""
     paths = sorted(images, key=lambda path: number(images[path], "InstanceNumber") or 0)
-    for index in _spread(len(paths)):
+    for path in spread(paths, SAMPLED_SLICES):
         try:
             with unfit_if_damaged("An image"):
-                image = read_file(paths[index])
-                for frame in _spread(frame_count(image)):
+                image = read_file(path)
+                for frame in spread(range(frame_count(image)), SAMPLED_SLICES):
                     yield _air_share(read_slice(image, frame).hu())
         except NothingToAnalyse:
             yield 0.0
         except UnfitInput:
             continue
-
-
-def _spread(count: int) -> list[int]:
-    return sorted({count * (2 * step + 1) // (2 * SAMPLED_SLICES) for step in range(SAMPLED_SLICES)})
 
 
 def _air_share(hu: NDArray) -> float:

@@ -66,7 +66,7 @@ class Outcomes:
         if isinstance(written := made.notice or made.outcome, Finished):
             if out.exists():
                 self._data.keep_result(out, written.uid)
-            if not is_kept(written, self._data):
+            if not self._data.holds_result(written.uid, written.objects):
                 job.move(JobState.QUEUED, "The earlier result has just expired, and is made again.")
                 return
         if made.notice:
@@ -112,11 +112,6 @@ class Outcomes:
 def own_job(session: Session, workflow_id: str) -> Job | None:
     """None if the job has since been cancelled, purged or given to another attempt."""
     return session.scalar(select(Job).filter_by(workflow_id=workflow_id))
-
-
-def is_kept(result: Finished, data: DataFolder) -> bool:
-    folder = data.results / result.uid
-    return folder.is_dir() and all((folder / each["file"]).is_file() for each in result.objects)
 
 
 def note_start(job: Job, host: str = "") -> None:
