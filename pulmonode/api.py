@@ -3,7 +3,6 @@
 The pipeline is imported on first use, so that unfit input is refused before torch has loaded.
 """
 
-import gc
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -29,9 +28,6 @@ def warm_up(profile: Profile) -> None:
 
     pipeline.warm_up(profile)
     objects.warm_up()
-    # What is loaded by now stays, and each full collection would otherwise walk through all of it.
-    gc.collect()
-    gc.freeze()
     give_back_memory()
 
 

@@ -6,6 +6,7 @@ is a `Start`.
 
 import errno
 import functools
+import gc
 import os
 import queue
 import signal
@@ -18,6 +19,7 @@ from typing import TYPE_CHECKING
 
 from pulmonode.config.profile import Profile, load_profile
 from pulmonode.errors import IncompleteSeries, NothingToAnalyse, SettingsError, TryLater, UnfitInput
+from pulmonode.memory import give_back_memory
 from pulmonode.node.logs import trace_of
 from pulmonode.node.work.messages import (
     REQUEST,
@@ -129,6 +131,10 @@ def main(descriptor: int, start: Start) -> None:
         reason = str(error) if isinstance(error, SettingsError) else f"The analysis cannot start ({error})."
         reply(Stopped(kind="later", reason=reason, trace=trace_of(error)))
         os._exit(1)
+    # What is loaded by now stays, and each full collection would otherwise walk through all of it.
+    gc.collect()
+    gc.freeze()
+    give_back_memory()
     # From here on there is patient data, and codecs and libraries print the values that they stumble on.
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
     reply(Ready())
