@@ -15,7 +15,7 @@ from pydicom.encaps import encapsulate, generate_frames, get_frame
 from pydicom.pixels import pixel_array
 from pydicom.pixels.utils import get_j2k_parameters
 
-from pulmonode.dicom_io.headers import frame_count
+from pulmonode.dicom_io.headers import frame_count, number
 from pulmonode.dicom_io.identity import DECODABLE_SYNTAXES, LOSSY_JPEG_SYNTAXES
 from pulmonode.errors import UnfitInput
 
@@ -60,17 +60,40 @@ def decode_frame(dataset: Dataset, frame: int) -> NDArray[np.integer]:
     if syntax not in DECODABLE_SYNTAXES:
         name = f"'{syntax.name}'" if syntax.keyword else "of an image"
         raise UnfitInput(f"The transfer syntax {name} cannot be decoded. Send the series uncompressed.")
-    shape = (dataset.Rows, dataset.Columns)
     if dataset.BitsAllocated not in (8, 16, 32) or not 1 < dataset.BitsStored <= dataset.BitsAllocated:
         raise UnfitInput("An image's BitsAllocated and BitsStored are not those of CT.")
-    if syntax not in _CODECS:
-        if syntax != uid.RLELossless:
-            # With too few rows or columns in the header, the pixels would be read askew.
-            row = shape[1] * dataset.BitsAllocated // 8
-            if len(dataset.PixelData) >= (frame_count(dataset) * shape[0] + 1) * row:
-                raise UnfitInput(_WRONG_SIZE)
-        return pixel_array(dataset, index=frame)
+    words, bits = (_jpeg_words if syntax in _CODECS else _plain_words)(dataset, frame)
+    # Only where HighBit agrees is it sure that the bits above BitsStored are no part of the values.
+    if dataset.BitsStored < (number(dataset, "HighBit") or 0) and _uses_more_than(words, dataset.BitsStored):
+        raise UnfitInput("An image's BitsStored and HighBit disagree, so its values are unknown.")
+    # Two's complement values mostly come as unsigned ones of fewer bits (PS3.5 8.1.1 and 8.2).
+    stored = words.view(
+        f"{words.dtype.byteorder}{'i' if dataset.PixelRepresentation else 'u'}{words.itemsize}"
+    )
+    if (unused := 8 * stored.itemsize - bits) > 0:
+        stored <<= unused
+        stored >>= unused
+    return stored
 
+
+def _uses_more_than(words: NDArray[np.integer], bits: int) -> bool:
+    """Whether the higher bits hold more than zeros or a sign."""
+    signed = words.view(f"{words.dtype.byteorder}i{words.itemsize}")
+    return int(signed.max()) >= 2**bits or int(signed.min()) < -(2 ** (bits - 1))
+
+
+def _plain_words(dataset: Dataset, frame: int) -> tuple[NDArray[np.integer], int]:
+    """The words of an uncompressed or RLE frame, and how many of their bits count."""
+    if dataset.file_meta.TransferSyntaxUID != uid.RLELossless:
+        # With too few rows or columns in the header, the pixels would be read askew.
+        row = dataset.Columns * dataset.BitsAllocated // 8
+        if len(dataset.PixelData) >= (frame_count(dataset) * dataset.Rows + 1) * row:
+            raise UnfitInput(_WRONG_SIZE)
+    return pixel_array(dataset, index=frame, correct_unused_bits=False), dataset.BitsStored
+
+
+def _jpeg_words(dataset: Dataset, frame: int) -> tuple[NDArray[np.integer], int]:
+    syntax, shape = dataset.file_meta.TransferSyntaxUID, (dataset.Rows, dataset.Columns)
     stream = get_frame(dataset.PixelData, frame, number_of_frames=frame_count(dataset))
     # libjpeg fills a stream that ends early with grey, and reports nothing.
     if _END_OF_IMAGE not in stream.rstrip(b"\x00\xff")[-16:]:
@@ -79,19 +102,13 @@ def decode_frame(dataset: Dataset, frame: int) -> NDArray[np.integer]:
     layout = _jpeg_2000_layout if syntax in uid.JPEG2000TransferSyntaxes else _jpeg_layout
     if layout(stream) != (*shape, 1):
         raise UnfitInput(_WRONG_SIZE)
-    stored = getattr(imagecodecs, _CODECS[syntax])(stream, out=bytearray(2 * shape[0] * shape[1]))
-    if stored.shape != shape:
+    words = getattr(imagecodecs, _CODECS[syntax])(stream, out=bytearray(2 * shape[0] * shape[1]))
+    if words.shape != shape:
         raise UnfitInput(_WRONG_SIZE)
-
-    # These streams mostly hold two's complement values as unsigned ones of fewer bits (PS3.5 8.2).
     bits = dataset.BitsStored
     if syntax in uid.JPEG2000TransferSyntaxes:
         bits = min(bits, int(get_j2k_parameters(stream).get("precision", bits)))
-    stored = stored.view(f"{'i' if dataset.PixelRepresentation else 'u'}{stored.itemsize}")
-    if (unused := 8 * stored.itemsize - bits) > 0:
-        stored <<= unused
-        stored >>= unused
-    return stored
+    return words, bits
 
 
 def _jpeg_layout(stream: bytes) -> tuple[int, ...]:

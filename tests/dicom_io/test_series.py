@@ -74,6 +74,24 @@ def test_signed_values_in_an_unsigned_stream_keep_their_sign(images, loaded, cle
     )
 
 
+@pytest.mark.parametrize("encode", [None, imagecodecs.jpegls_encode])
+def test_a_high_bit_that_disagrees_is_refused_only_where_the_values_depend_on_it(
+    images, loaded, clean, encode
+):
+    for image in images if encode else ():
+        compress(image, uid.JPEGLSLossless, encode(pixels(image)))
+    assert_same(loaded(change(images, BitsStored=12, HighBit=15)), clean)
+    assert_same(loaded(change(images, BitsStored=16, HighBit=11)), clean)
+    with pytest.raises(UnfitInput, match="BitsStored and HighBit disagree"):
+        loaded(change(images, BitsStored=8, HighBit=15))
+
+
+def test_bits_above_the_high_bit_are_no_part_of_the_values(images, loaded, clean):
+    for image in images:
+        set_pixels(image, pixels(image) | 0x4000)
+    assert_same(loaded(change(images, BitsStored=12, HighBit=11)), clean)
+
+
 @pytest.mark.parametrize("flags", list(itertools.product([False, True], repeat=3)))
 def test_any_way_up_gives_the_same_volume_and_masks_go_back(images, loaded, clean, flags):
     scans.turn(images, **dict(zip(["transpose", "flip_rows", "flip_columns"], flags, strict=True)))
