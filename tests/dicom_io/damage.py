@@ -11,11 +11,13 @@ import signal
 import struct
 import sys
 import tempfile
+import zlib
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import psutil
+from pydicom.uid import DeflatedExplicitVRLittleEndian
 
 from pulmonode.dicom_io.errors import hushed, unfit_if_damaged
 from pulmonode.dicom_io.series import find_series, load_series
@@ -92,6 +94,20 @@ def stream(data, chance):
 DAMAGE = (truncation, header_bytes, length, vr, number, layout, stream)
 
 
+def data_set_at(data):
+    return 144 + struct.unpack_from("<I", data, 140)[0]
+
+
+def damaged(data, damage, chance):
+    """A deflated header is reached by inflating it. Any byte of the deflated stream may stand for pixels."""
+    start = data_set_at(data)
+    if DeflatedExplicitVRLittleEndian.encode() not in data[:start] or damage in (truncation, stream):
+        damage(data := bytearray(data), chance)
+        return data
+    damage(data := bytearray(data[:start] + zlib.decompress(data[start:], wbits=-15)), chance)
+    return data[:start] + zlib.compress(data[start:], wbits=-15)
+
+
 def outcome(folder, clean):
     """What becomes of a damaged series. Anything but a clear refusal is raised."""
     try:
@@ -123,9 +139,9 @@ def run(root, seed, rounds):
         print(seed, turn, source.name, damage.__name__, file=sys.stderr)
         with tempfile.TemporaryDirectory() as folder:
             for path in paths:
-                data = bytearray(path.read_bytes())
+                data = path.read_bytes()
                 if path in hit:
-                    damage(data, random.Random(f"{seed} {turn} damage"))
+                    data = damaged(data, damage, random.Random(f"{seed} {turn} damage"))
                 (Path(folder) / path.name).write_bytes(data)
             # Its signal ends the process, also from within a codec.
             signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)

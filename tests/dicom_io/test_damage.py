@@ -1,3 +1,4 @@
+import copy
 import json
 import struct
 import subprocess
@@ -16,7 +17,7 @@ from pulmonode.dicom_io.results import write_result
 from pulmonode.dicom_io.series import load_series
 from pulmonode.errors import UnfitInput
 from tests.dicom_io import damage, scans
-from tests.dicom_io.scans import change, clone, compress, pixels, save
+from tests.dicom_io.scans import change, compress, pixels, save
 
 ENCODERS = {
     uid.JPEGLosslessSV1: lambda array: imagecodecs.jpeg8_encode(array, lossless=True, bitspersample=16),
@@ -28,14 +29,15 @@ ENCODERS = {
 def test_damage_gives_a_clear_refusal_or_the_right_pixels_within_time_and_memory(images, tmp_path):
     few = change(images[:6], **damage.PLANTED)
     save(few, tmp_path / "plain")
-    save(scans.enhanced(clone(few)), tmp_path / "enhanced")
+    # No new UIDs: with other bytes in the files, the same seed would do other damage.
+    save(scans.enhanced(copy.deepcopy(few)), tmp_path / "enhanced")
     for syntax in (*ENCODERS, uid.RLELossless, uid.DeflatedExplicitVRLittleEndian):
-        copies = clone(few)
+        copies = copy.deepcopy(few)
         for image in copies:
             if syntax in ENCODERS:
                 compress(image, syntax, ENCODERS[syntax](pixels(image)))
             elif syntax == uid.RLELossless:
-                image.compress(syntax)
+                image.compress(syntax, generate_instance_uid=False)
             else:
                 image.file_meta.TransferSyntaxUID = syntax
         save(copies, tmp_path / syntax.keyword)
@@ -46,7 +48,7 @@ def test_damage_gives_a_clear_refusal_or_the_right_pixels_within_time_and_memory
     counts = json.loads(run.stdout)
     assert all(counts[f"{kind.__name__} refused"] for kind in damage.DAMAGE)
     # Changed pixels, and a number that is still valid, make another sound image. Nothing else may.
-    assert {key.split()[0] for key in counts if "changed" in key} <= {"stream", "number", "layout"}
+    assert {key.split()[0] for key in counts if "changed" in key} <= {"stream", "number"}
 
 
 @pytest.mark.parametrize("syntax", ENCODERS)
@@ -63,7 +65,7 @@ def test_a_deflated_file_is_inflated_no_further_than_its_header_states(images, t
     images[0].file_meta.TransferSyntaxUID = uid.DeflatedExplicitVRLittleEndian
     (path,) = save(images[:1], tmp_path)
     data = path.read_bytes()
-    start = 144 + struct.unpack_from("<I", data, 140)[0]
+    start = damage.data_set_at(data)
     deflater = zlib.compressobj(wbits=-15)
     image, zeros = (
         deflater.compress(part) + deflater.flush(zlib.Z_FULL_FLUSH)
