@@ -19,6 +19,7 @@ from pulmonode.dicom_io.identity import MANUFACTURER, derive_uid, is_uid
 from pulmonode.dicom_io.objects import Authoring, code_item, reference
 from pulmonode.dicom_io.series import Series
 from pulmonode.dicom_io.slices import Slice
+from pulmonode.dicom_io.source import lossy_history
 from pulmonode.findings import RESEARCH_USE, Findings, Lobe, Lung, Masks, Opacity, region_name
 from pulmonode.volume import Labels
 
@@ -96,7 +97,7 @@ def build_seg(
         SegmentationType="LABELMAP" if labelmap else "BINARY",
         SegmentsOverlap="NO",
         SegmentSequence=[_background(descriptions[0]), *descriptions] if labelmap else descriptions,
-        LossyImageCompression="01" if series.lossy else "00",
+        **lossy_history(series),
         SamplesPerPixel=1,
         PhotometricInterpretation="MONOCHROME2",
         NumberOfFrames=len(frames),

@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import asdict
 
 from pydicom.dataelem import DataElement
 from pydicom.dataset import Dataset
 
+from pulmonode.dicom_io.errors import unfit_if_damaged
 from pulmonode.dicom_io.headers import text
 from pulmonode.dicom_io.limits import MAX_NESTING
+from pulmonode.dicom_io.pixels import is_lossy
 from pulmonode.dicom_io.series import Series
 from pulmonode.errors import UnfitInput
 
@@ -24,6 +27,10 @@ _COPIED = (
 
 # The forms of ACR-NEMA, which PS3.5 6.2 no longer allows.
 _DOTTED = {"DA": r"\d{4}[.-]\d\d[.-]\d\d", "TM": r"\d\d:\d\d(:\d\d(\.\d+)?)?"}
+_LOSSY_FORMS = {
+    "LossyImageCompressionRatio": r"[0-9]+\.?[0-9]*",
+    "LossyImageCompressionMethod": r"[A-Z0-9_ ]+",
+}
 
 
 def patient_and_study(header: Dataset) -> Dataset:
@@ -51,6 +58,20 @@ def _copy(elements: Iterable[DataElement], depth: int = 0) -> Dataset:
             value = re.sub("[.-]" if element.VR == "DA" else ":", "", str(value))
         copied.add_new(element.tag, element.VR, value)
     return copied
+
+
+def lossy_history(series: Series) -> dict[str, object]:
+    """With the ratio and method of the first lossy image that states them validly (PS3.3 C.8.20.2)."""
+    images = [piece.dataset for piece in series.slices if is_lossy(piece.dataset)]
+    history: dict[str, object] = {"LossyImageCompression": "01" if images else "00"}
+    for image in images:
+        for keyword, form in _LOSSY_FORMS.items():
+            # These only inform, so a damaged one must not cost the result.
+            with suppress(UnfitInput), unfit_if_damaged(keyword):
+                stated = text(image, keyword).split("\\")
+                if all(len(each) <= 16 and re.fullmatch(form, each) for each in stated):
+                    history.setdefault(keyword, stated)
+    return history
 
 
 def describe_source(series: Series) -> dict[str, object]:

@@ -2,6 +2,8 @@ import highdicom
 import numpy as np
 import pydicom
 import pytest
+from pydicom.dataelem import RawDataElement
+from pydicom.tag import Tag
 
 from pulmonode.config.objects import ObjectOptions
 from pulmonode.config.profile import load_profile
@@ -98,6 +100,27 @@ def test_uneven_frames_state_their_own_thickness(images, loaded, tmp_path):
     assert seg.pixel_array.sum(axis=(1, 2)) @ voxel_ml == pytest.approx(
         np.count_nonzero(lobes) * series.volume.voxel_ml, rel=0.02
     )
+
+
+@pytest.mark.parametrize(
+    ("flag", "ratio", "method", "expected"),
+    [
+        ("01", rb"7.239\2 ", rb"ISO_10918_1\ISO_15444_1 ", [[7.239, 2], ["ISO_10918_1", "ISO_15444_1"]]),
+        ("01", b"3.80558620289182", b"", [3.80558620289182, None]),
+        ("01", b"10:1", b"jpeg", [None, None]),
+        ("00", b"2.5 ", b"ISO_15444_1 ", [None, None]),
+    ],
+    ids=["twice", "ratio alone", "flawed", "lossless"],
+)
+def test_a_seg_says_how_its_source_was_compressed(images, loaded, tmp_path, flag, ratio, method, expected):
+    stated = {"LossyImageCompressionRatio": ("DS", ratio), "LossyImageCompressionMethod": ("CS", method)}
+    for image in scans.change(images[5:], LossyImageCompression=flag):
+        for keyword, (vr, value) in stated.items():
+            image[keyword] = RawDataElement(Tag(keyword), vr, len(value), value, 0, False, True)
+    path, _ = write(loaded(images), tmp_path / "out")
+    seg = pydicom.dcmread(path)
+    assert [seg.LossyImageCompression, *map(seg.get, stated)] == [flag, *expected]
+    assert scans.dciodvfy_errors(path) == []
 
 
 @pytest.mark.parametrize("kind", ["anatomy_seg", "opacities_seg"])

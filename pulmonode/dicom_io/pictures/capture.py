@@ -9,7 +9,7 @@ from itertools import chain
 from pydicom.dataset import Dataset
 from pydicom.uid import CTImageStorage, EncapsulatedPDFStorage, SecondaryCaptureImageStorage
 
-from pulmonode.dicom_io.encoding import assign
+from pulmonode.dicom_io.encoding import add_sequence, assign
 from pulmonode.dicom_io.headers import number
 from pulmonode.dicom_io.identity import MANUFACTURER, derive_uid
 from pulmonode.dicom_io.objects import Authoring, new_object
@@ -85,6 +85,7 @@ class Pictures:
             EncapsulatedDocumentLength=len(content),
             ImageComments=self._comments,
         )
+        add_sequence(dataset, "SourceInstanceSequence", self._authoring.source_images)
         return dataset
 
     def _series(

@@ -18,6 +18,9 @@ def test_the_pdf_shows_the_pages_of_the_series(clean, findings, tmp_path):
     many = dataclasses.replace(findings, warnings=("Take care.",) * 20)
     write_result(clean, many, tmp_path, [ObjectOptions(objects=["pictures", "summary_pdf"])])
     dataset = pydicom.dcmread(tmp_path / "summary_pdf.dcm")
+    assert [each.ReferencedSOPInstanceUID for each in dataset.SourceInstanceSequence] == [
+        piece.dataset.SOPInstanceUID for piece in clean.slices
+    ]
     document = module("pypdfium2").PdfDocument(
         dataset.EncapsulatedDocument[: dataset.EncapsulatedDocumentLength]
     )
