@@ -9,6 +9,7 @@ from fastapi import APIRouter, Depends, HTTPException, Query, Response
 from fastapi.responses import RedirectResponse
 from sqlalchemy import func, select
 
+from pulmonode.node.admin.health import PROBLEMS
 from pulmonode.node.admin.history import States, matching
 from pulmonode.node.admin.queues import destination_queues
 from pulmonode.node.status.site import LoggedIn, Visit
@@ -107,6 +108,7 @@ def destinations(visit: LoggedIn) -> Response:
         workers=workers if settings.database else None,
         destinations=settings.destinations,
         checks=visit.request.app.state.health.check(),
+        problems=PROBLEMS,
         now=time.time(),
     )
 

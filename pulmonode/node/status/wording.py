@@ -32,7 +32,8 @@ def person(name: str) -> str:
 
 def sentence(text: str) -> Markup:
     """Reasons put commands and settings between backticks."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text)))
+    # On Markup itself, `re.sub` would escape the tags that it puts in.
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
 def label(key: str) -> str:

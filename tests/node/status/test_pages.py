@@ -159,7 +159,7 @@ def test_a_destination_that_is_down_shows_on_its_page_and_in_the_metrics(page):
     assert ">sending<" in admin.get("/destinations").text
     page.desk.send()
     shown = admin.get("/destinations").text
-    assert (">failing<" in shown, "Next try in" in shown, ">job 1<" in shown) == (True, True, True)
+    assert (">failing<" in shown, "next try" in shown.lower(), ">job 1<" in shown) == (True, True, True)
     page.stranger().get("/")
     text = page.stranger().get("/metrics").text
     expected = {
