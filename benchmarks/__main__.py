@@ -4,7 +4,9 @@
 
   start       `--help`, `jobs list`, `init`, and a newcomer's first `demo`
   node        from the end of the quiet period to the last result in Orthanc
-  commands    the other commands
+  commands    the other commands, which include the next two parts
+  pacs        `check` and `retrieve`, against Orthanc
+  training    a few steps of `train segmentation`
   api         the Python API, cold and warm
   throughput  scans an hour, with a backlog
   chain       lungmask, pyradiomics and dcmqi on the first of the sizes
@@ -23,7 +25,7 @@ from benchmarks import commands
 from benchmarks.measure import in_own_process, one_of, parser_for
 from benchmarks.sizes import DEFAULT_SIZES, SIZES, USUAL, sample
 
-PARTS = ("start", "node", "commands", "api", "throughput", "chain")
+PARTS = ("start", "node", "commands", "pacs", "training", "api", "throughput", "chain")
 TIMES_THE_CHAIN, AIM_SECONDS, LIMIT_GB, TIMES_THE_IMPORTS = 40, 10, 2, 2
 
 
@@ -52,6 +54,14 @@ def run(parts, sizes, runs, scratch):
             commands.on_a_scan(sample(name, scratch))
         heading("Commands, a cohort")
         commands.on_a_cohort()
+    if {"commands", "pacs"} & set(parts):
+        for name in sizes:
+            heading(f"Commands with a PACS, {name}")
+            in_own_process("commands.with_a_pacs", sample(name, scratch))
+    if {"commands", "training"} & set(parts):
+        for name in sizes:
+            heading(f"Training, {name}")
+            commands.training(sample(name, scratch))
     if "api" in parts:
         for name in sizes:
             heading(f"Python API, {name}")
