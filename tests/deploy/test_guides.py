@@ -13,6 +13,7 @@ from pulmonode.dicom_io.synthetic import write_ct_series
 from pulmonode.phantom import make_phantom
 from tests.deploy.containers import ROOT, run
 from tests.needs import program, pulmonode
+from tests.node.mishaps import unhurried
 from tests.peers import Node, Orthanc, Scan, free_port
 
 AS_THE_NODE = "sudo -iu pulmonode pulmonode "
@@ -77,7 +78,7 @@ def site(tmp_path_factory):
         own = {"listener": {"port": port, "host": "127.0.0.1"}, "series": {"quiet_seconds": 0.5}}
         site.node.configure(**settings | own)
         assert "  ok  " in site.follow(check)[0]
-        with site.node:
+        with unhurried(), site.node:
             yield site
 
 

@@ -139,6 +139,7 @@ def test_a_worker_analyses_what_the_node_receives(image, tmp_path):
         stack.start_from_debian("orthanc", program("Orthanc"))
         for name in ("node", "worker"):
             stack.wait_for(lambda name=name: stack.health(name).returncode == 0, f"a healthy {name}")
+        stack.wait_for(lambda: stack.curl(8042, "/system")[0], "Orthanc")
         job, modalities = route_a_scan(stack, tmp_path / "scan")
         assert job["state"] == "delivered"
         assert modalities == {"CT", "SEG", "SR", "OT"}

@@ -9,7 +9,7 @@ from pydicom import Dataset, uid
 from pydicom.dataset import FileMetaDataset
 from pynetdicom import AE, build_context, evt
 from pynetdicom.dsutils import decode, encode
-from pynetdicom.pdu import A_ASSOCIATE_RQ
+from pynetdicom.pdu import A_ASSOCIATE_RJ, A_ASSOCIATE_RQ
 from pynetdicom.pdu_primitives import (
     A_ASSOCIATE,
     ImplementationClassUIDNotification,
@@ -61,9 +61,14 @@ class Front:
     def association(self, *contexts, sender="SCANNER", called="PULMONODE"):
         contexts = contexts or [build_context(uid.CTImageStorage, uid.ExplicitVRLittleEndian)]
         contexts = [*contexts, build_context(Verification)]
-        association = AE(sender).associate(
-            "127.0.0.1", self.port, contexts, called, evt_handlers=[(evt.EVT_CONN_OPEN, guard_answers)]
-        )
+        received = []
+        handlers = [
+            (evt.EVT_CONN_OPEN, guard_answers),
+            (evt.EVT_PDU_RECV, lambda event: received.append(event.pdu)),
+        ]
+        association = AE(sender).associate("127.0.0.1", self.port, contexts, called, evt_handlers=handlers)
+        # pynetdicom overlooks a rejection if the node has hung up by the time that it looks.
+        association.is_rejected = any(isinstance(each, A_ASSOCIATE_RJ) for each in received)
         yield association
         association.release()
 

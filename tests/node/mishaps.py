@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -13,7 +13,7 @@ import pytest
 from pulmonode.dicom_io.synthetic import write_ct_series
 from tests.peers import Node, Scan, storescu
 
-SABOTAGE = Path(__file__).with_name("sabotage")
+SABOTAGE, UNHURRIED = (Path(__file__).with_name(name) for name in ("sabotage", "unhurried"))
 LIGHT = "{radiomics: null, entropy: null, lesions: null, segmentation: {lobes: null}}\n"
 OBJECTS = ["anatomy_seg", "anatomy_sr", "opacities_seg", "summary_sr", "not_analysed"]
 
@@ -25,11 +25,26 @@ def small_chest(folder):
 
 
 @contextmanager
-def sabotaged(*ahead):
-    """Processes started within meet the faults in sabotage/. `ahead` goes before it on their path."""
+def _on_path(*folders):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PYTHONPATH", os.pathsep.join(map(str, (*ahead, SABOTAGE))), prepend=os.pathsep)
+        patch.setenv("PYTHONPATH", os.pathsep.join(map(str, folders)), prepend=os.pathsep)
         yield
+
+
+def unhurried():
+    """No stall of the machine cuts a transfer to a node that is started within."""
+    return _on_path(UNHURRIED)
+
+
+def sabotaged(*ahead):
+    """As `unhurried`, and with the faults in sabotage/. `ahead` goes before those on the path."""
+    return _on_path(*ahead, SABOTAGE)
+
+
+def kill_orphan(process):
+    """A suspended one may be gone already, since the system hangs up on it when its parent dies."""
+    with suppress(psutil.NoSuchProcess):
+        process.kill()
 
 
 def has_ended(process):

@@ -2,8 +2,11 @@
 the analysis process, the destinations and DBOS."""
 
 import hashlib
+import itertools
 import json
+import math
 import threading
+import time
 from collections import defaultdict
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -16,6 +19,7 @@ from pulmonode.node.admin import actions
 from pulmonode.node.admin.export import result_folders
 from pulmonode.node.delivery import courier
 from pulmonode.node.delivery.outlets.interface import Answer, Verdict
+from pulmonode.node.receiving import arrivals
 from pulmonode.node.receiving.arrivals import Arrivals, Origin
 from pulmonode.node.routing import closing
 from pulmonode.node.service import _resume
@@ -165,6 +169,9 @@ class Simulation:
         monkeypatch.setattr(courier, "outlet_of", lambda name, _: self.archives[name])
         monkeypatch.setattr(dispatcher, "LOOK_SECONDS", 0)
         monkeypatch.setattr(closing, "CLOCK_TICK_SECONDS", 0)
+        # No pause ends but by `pass_time`, so that a seed gives one story at any speed.
+        monkeypatch.setattr(time, "time", itertools.count(time.time(), 2**-19).__next__)
+        monkeypatch.setattr(arrivals, "CLOSING_SECONDS", math.inf)
         self.restart(series=AT_ONCE)
 
     def restart(self, **changed):

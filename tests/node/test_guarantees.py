@@ -109,7 +109,9 @@ class Story:
     def purge(self):
         study = self.random.choice("12")
         self.node.sweep()
-        for patient in {job["patient_id"] for job in self.node.desk.history.newest(None, search=study)}:
+        for patient in sorted(
+            {job["patient_id"] for job in self.node.desk.history.newest(None, search=study)}
+        ):
             purge._ask(self.node.desk.data, Patient(patient), ADMIN)
         self.purger.run()
         assert self.node.desk.history.newest(None, search=study) == []

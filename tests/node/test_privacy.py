@@ -13,7 +13,7 @@ from tests.peers import Receiver, Scan, storescu, wait_for
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
-FORGED = "\n2031-01-01 00:00:00,000 INFO job 99 delivered: forged\r\x1b[2K\u2028"
+FORGED = "\n1999-01-01 00:00:00,000 INFO job 99 delivered: forged\r\x1b[2K\u2028"
 LINE = re.compile(r"\d{4}-\d\d-\d\d [\d:,]+ (INFO|WARNING|ERROR) .*|  .*")
 
 
@@ -31,7 +31,7 @@ class Talkative(Receiver):
 
 
 def assert_not_forged(log):
-    assert [line for line in log.splitlines() if line.startswith("2031") or not LINE.fullmatch(line)] == []
+    assert [line for line in log.splitlines() if line.startswith("1999") or not LINE.fullmatch(line)] == []
     assert "\x1b" not in log
 
 

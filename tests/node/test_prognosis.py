@@ -54,6 +54,8 @@ def site(make_scan, tmp_path_factory):
     analyze_folder(site / "scans", site / "results", site / "quick.yaml")
     rows = (f"{patient};{'yes' if number >= PATIENTS // 2 else 'no'}\n" for number, patient in enumerate(ids))
     (site / "outcomes.csv").write_text("PatientID;died\n" + "".join(rows))
+    # The pseudonyms order the patients, and so decide the splits.
+    (site / "key").write_text("0" * 64)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PULMONODE_KEY_FILE", str(site / "key"))
         run("export", site / "results", "--out", site / "features.csv")

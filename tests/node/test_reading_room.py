@@ -170,6 +170,7 @@ def test_a_refused_chest_is_said_once_to_be_not_analysed(node, pacs, research, m
     assert job["reason"] in notice.dataset.ImageComments
     assert notice.dataset.PatientID == ADA["PatientID"]
 
+    wait_for(lambda: node.wait_for_job(scan.series_uid)["objects"][0]["state"] != "pending", "its record")
     relabel(scan.files[-1:], RescaleType="MGML")
     again = send(node, scan, scan.files[-1:], number=2, called="BOTH")
     assert (again["state"], again["objects"]) == ("refused", [])

@@ -14,6 +14,7 @@ import pytest
 from tests.certificates import Authority
 from tests.needs import missing, pulmonode
 from tests.node.desk import open_desk
+from tests.node.mishaps import unhurried
 from tests.node.web_peers import https_in_front_of
 from tests.peers import Node, Orthanc, free_port, storescu, wait_for
 
@@ -64,7 +65,7 @@ def site(tmp_path_factory):
     }
     (folder / "password").write_text(f"{PASSWORD}\n")
     (folder / "share").mkdir()
-    with ExitStack() as stack:
+    with unhurried(), ExitStack() as stack:
         pacs = stack.enter_context(LockedOrthanc(folder / "pacs", port, **dicom_tls))
         web = LockedOrthanc(folder / "web", port, Plugins=[str(PLUGIN)], DicomServerEnabled=False)
         stack.enter_context(web)

@@ -15,7 +15,7 @@ from pulmonode.config.objects import DEFAULT_KINDS, DEFAULT_OPTIONS
 from pulmonode.config.settings import TEMPLATE
 from pulmonode.node.demo.reading import read_report
 from tests.needs import pulmonode
-from tests.node.mishaps import LIGHT, small_chest
+from tests.node.mishaps import LIGHT, small_chest, unhurried
 from tests.peers import Node, Orthanc, Receiver, free_port, storescu, wait_for
 
 RESULT_KINDS = [kind for kind in DEFAULT_KINDS if kind != "not_analysed"]
@@ -57,7 +57,7 @@ def node(tmp_path_factory, port, orthanc, receiver, spare):
     (folder / "light.yaml").write_text(LIGHT)
     settings = {"rules": rules, "senders": ["ORTHANC", "SCANNER"], "profile": "light.yaml"}
     series = {"quiet_seconds": 0.5, "patience_seconds": 2}
-    with Node(folder, destinations, port=port, series=series, **settings) as node:
+    with unhurried(), Node(folder, destinations, port=port, series=series, **settings) as node:
         node.wait_until_warm()
         yield node
 

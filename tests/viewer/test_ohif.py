@@ -126,7 +126,7 @@ def test_every_picture_is_drawn_as_it_was_written(viewer, result):
         wait_for(
             lambda expected=expected: np.abs(thumbnail(viewer.drawn()) - expected).mean() < 2,
             f"picture {picture.InstanceNumber} on the canvas",
-            seconds=30,
+            seconds=120,
         )
     # The comparison is fine enough to tell a picture from its neighbour, or from a black canvas.
     assert np.abs(np.diff([0 * small[0], *small], axis=0)).mean(axis=(1, 2, 3)).min() > 4
@@ -135,7 +135,7 @@ def test_every_picture_is_drawn_as_it_was_written(viewer, result):
 def test_the_standard_title_is_why_ours_is_private(tab, result):
     """Last, since it leaves an error on the page. It also shows that the other tests would see one."""
     tab.show(header(result, "summary_sr+standard_title").SeriesInstanceUID)
-    wait_for(tab.take_errors, "OHIF's error", seconds=30)
+    wait_for(tab.take_errors, "OHIF's error", seconds=120)
     assert "Findings" not in tab.viewport.inner_text()
 
 

@@ -1,10 +1,12 @@
 """Storage Commitment, against an archive whose reports are scripted."""
 
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import pytest
 from pydicom import Dataset
 from pynetdicom import AE, build_context, build_role, evt
+from pynetdicom.pdu import P_DATA_TF
 from sqlalchemy import update
 
 from pulmonode.node.admin import actions
@@ -27,22 +29,24 @@ class Archive(Receiver):
         super().__init__()
         self._entity.add_supported_context(COMMITMENT)
         self._node_port, self.requests, self.status = node_port, [], 0
+        self._unanswered = {}
 
     def start(self):
         handlers = [(evt.EVT_C_STORE, self._store), (evt.EVT_N_ACTION, self._note)]
-        handlers.append((evt.EVT_DIMSE_SENT, self._after_answer))
+        handlers.append((evt.EVT_PDU_SENT, self._after_answer))
         serve(self._entity, self.port, handlers)
         return self
 
     __enter__ = start
 
     def _note(self, event):
-        self._asked, self.association = event.action_information, event.assoc
+        self._unanswered[event.assoc], self.association = event.action_information, event.assoc
         return self.status, None
 
     def _after_answer(self, event):
-        if type(event.message).__name__ == "N_ACTION_RSP":
-            self.requests.append(self._asked)
+        """Only now can no report get mixed up with the answer on the wire."""
+        if isinstance(event.pdu, P_DATA_TF) and event.assoc in self._unanswered:
+            self.requests.append(self._unanswered.pop(event.assoc))
 
     def request(self, number):
         return wait_for(lambda: self.requests[number - 1 :], f"request {number}", 30, 0.01)[0]
@@ -62,6 +66,8 @@ class Archive(Receiver):
             (report.FailedSOPSequence if "FailureReason" in item else report.ReferencedSOPSequence).append(
                 item
             )
+        if association:
+            guard_answers(SimpleNamespace(assoc=association))
         over = association or AE(title).associate(
             *("127.0.0.1", self._node_port, [build_context(COMMITMENT)], "PULMONODE"),
             ext_neg=[build_role(COMMITMENT, scp_role=True)],

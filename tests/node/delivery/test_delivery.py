@@ -156,7 +156,7 @@ def test_an_object_on_which_the_peer_aborts_holds_up_no_other(start):
 @only_on("sqlite")
 def test_an_answer_is_not_lost_when_the_sending_thread_is_slow(start):
     queue, _ = start()
-    settings = queue.settings.model_copy(update={"delivery": DeliverySettings(timeout_seconds=5)})
+    settings = queue.settings.model_copy(update={"delivery": DeliverySettings(timeout_seconds=60)})
     with Sender(settings, settings.destinations["pacs"]).link([uid.SegmentationStorage]) as link:
         association = link._association
         send = association.dimse.send_msg

@@ -10,6 +10,7 @@ import tracemalloc
 import zlib
 from contextlib import ExitStack, suppress
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 from pydicom import dcmread, uid
@@ -17,6 +18,7 @@ from pynetdicom.dsutils import split_dataset
 
 from pulmonode.dicom_io import limits
 from pulmonode.node.receiving import intake, server
+from pulmonode.node.wire import link
 from pulmonode.node.wire.sockets import MAX_PDU_BYTES
 from tests.certificates import Authority
 from tests.node.front import (
@@ -36,7 +38,7 @@ from tests.node.front import (
 )
 from tests.peers import storescu, wait_for
 
-REQUEST, GOOD = association_request(), encoded(image())
+REQUEST, GOOD = association_request(), encoded(image(SOPInstanceUID="1.2.3.4"))
 ECHO = p_data(fragment(command(0x0030, has_data=False), is_command=True, context=3))
 PIXEL_DATA, PRIVATE, MIB = 0x7FE00010, 0x00291010, 1 << 20
 pytestmark = pytest.mark.filterwarnings(
@@ -195,20 +197,40 @@ def test_a_connection_that_asks_for_nothing_is_closed(start, monkeypatch):
         assert wire.pdu()[0] is None
 
 
-def test_silence_and_a_slow_drip_are_aborted_but_a_slow_line_is_not(start):
+def test_silence_and_a_slow_drip_are_aborted_but_a_slow_line_is_not(start, monkeypatch):
+    """The node's clock moves only when the test moves it."""
+    clock, allowed, allow = SimpleNamespace(now=0, monotonic=lambda: clock.now), [], link.Link.allow
+    monkeypatch.setattr(link, "time", clock)
+    monkeypatch.setattr(link, "LOOK_SECONDS", 0.05)
+    monkeypatch.setattr(
+        link.Link, "allow", lambda own, seconds: (allow(own, seconds), allowed.append(seconds))
+    )
     front = start(idle_seconds=1, max_associations=3)
     message = STORE + p_data(fragment(GOOD + long_element(PIXEL_DATA, b"OW", 150_000) + bytes(150_000)))
+
+    def wait_for_a_draft_of(size):
+        def is_there():
+            # The drip's goes on the way.
+            with suppress(FileNotFoundError):
+                return any(path.stat().st_size >= size for path in front.data.scratch.iterdir())
+            return False
+
+        wait_for(is_there, f"a draft of {size} bytes", 60, 0.005)
+
     with Wire(front.port, REQUEST) as silent, Wire(front.port, REQUEST) as drip:
         with Wire(front.port, REQUEST) as slow:
             drip.send(message[:1000])
-            for step in range(40):
-                slow.send(message[step * 4000 :][:4000])
+            wait_for_a_draft_of(500)
+            wait_for(lambda: allowed.count(1) == 3, "the timers to start", 60)
+            for step in range(10):
+                slow.send(message[step * 15_000 :][:15_000])
+                wait_for_a_draft_of(step * 15_000 + 10_000)
                 with suppress(ConnectionError):
                     drip.send(message[1000 + step :][:1])
-                time.sleep(0.05)
+                clock.now += 0.2
+            slow.send(message[150_000:])
             assert slow.answer().Status == 0
-        # It has dripped until now, so a timer that each byte restarts would not have run out.
-        drip.socket.settimeout(0.5)
+        # It has dripped until now, so a timer that each byte restarts would never run out.
         assert (drip.pdu()[0], silent.pdu()[0]) == (ABORT, ABORT)
     assert (len(front.stored), list(front.data.scratch.iterdir())) == (1, [])
 

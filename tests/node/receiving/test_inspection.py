@@ -54,8 +54,10 @@ def with_sequences(depth, rng):
 
 def test_real_files_give_the_uids_that_pydicom_reads(data):
     rng, folders = random.Random(0), [data / "single", data / "syntaxes"]
-    paths = [path for folder in folders for path in folder.iterdir()]
-    paths += [min(entry.iterdir()) if entry.is_dir() else entry for entry in (data / "series").iterdir()]
+    paths = [path for folder in folders for path in sorted(folder.iterdir())]
+    paths += [
+        min(entry.iterdir()) if entry.is_dir() else entry for entry in sorted((data / "series").iterdir())
+    ]
     for path in paths:
         read = dcmread(path)
         found = walk(path.read_bytes()[split_dataset(path)[1] :], read.file_meta.TransferSyntaxUID, rng)
@@ -131,7 +133,7 @@ def item(content):
         (long_element(0x00081140, b"SQ", 10) + b"not items." + HEADER, EXPLICIT),
         (
             long_element(0x00071001, b"UN", UNDEFINED)
-            + item(encode_in(image(series="9.9"), IMPLICIT))
+            + item(encode_in(image(series="9.9", SOPInstanceUID="9.9.9"), IMPLICIT))
             + SEQUENCE_END
             + HEADER,
             EXPLICIT,

@@ -27,7 +27,7 @@ from pulmonode.node.store.data_folder import DataFolder
 from pulmonode.node.store.database import Database
 from pulmonode.node.store.spool import Spool
 from pulmonode.node.store.tables import Job
-from pulmonode.node.wire.sockets import tune
+from pulmonode.node.wire.sockets import guard_answers, tune
 from tests.node.front import image
 from tests.peers import free_port, serve
 
@@ -105,7 +105,8 @@ class Archive:
         if not self.node_port:
             yield None, None
             return
-        yield "127.0.0.1", self.node_port, {"evt_handlers": [(evt.EVT_CONN_OPEN, tune)]}
+        handlers = [(evt.EVT_CONN_OPEN, each) for each in (tune, guard_answers)]
+        yield "127.0.0.1", self.node_port, {"evt_handlers": handlers}
         yield from self._get(event)
 
     def start(self):

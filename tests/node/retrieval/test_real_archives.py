@@ -2,10 +2,13 @@ import signal
 import subprocess
 import sys
 from io import BytesIO
+from itertools import islice
 from types import SimpleNamespace
 
 import pytest
 
+from pulmonode.node.housekeeping.removal import forget
+from pulmonode.node.store.tables import Job, JobState
 from tests.certificates import Authority
 from tests.needs import program
 from tests.node.mishaps import LightNode, sabotaged, small_chest
@@ -103,11 +106,19 @@ def test_a_request_outlives_a_kill_and_is_analysed_with_no_patient_in_the_log(or
     study = orthanc.upload(folder)
     node = LightNode(tmp_path / "node", orthanc, port=orthanc.port_of_node)
     (listed := tmp_path / "cohort.txt").write_text(f"{VALID['AccessionNumber']}\nACC-995511-X\n")
-    node.configure(series={"quiet_seconds": 0.5, "patience_seconds": 1})
+    node.configure(series={"quiet_seconds": 0.5, "patience_seconds": 1}, retrieval={"max_backlog": 1})
     node.start()
+    # It holds the pull back until the command has seen the node, or it would not wait for a restart.
+    with node._history.database.writing() as session:
+        backlog = Job(sender="CT", called="PULMONODE", study_uid="9", series_uid="9", received_at=0)
+        backlog.move(JobState.RECEIVING, "")
+        session.add(backlog)
     arguments = [sys.executable, "-m", "pulmonode", "retrieve", "--list", listed, "-c", node.config]
-    command = subprocess.Popen(arguments, stdout=subprocess.PIPE, text=True)
+    command = subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
     try:
+        assert any("max_backlog" in line for line in islice(command.stderr, 5))
+        with node._history.database.writing() as session:
+            forget(session, [backlog.id])
         wait_for(lambda: any(node.data.glob("spool/*/*.dcm")), "the first image", 120, every=0.002)
         node.stop(signal.SIGKILL)
         node.start()

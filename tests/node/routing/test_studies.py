@@ -3,18 +3,19 @@
 import random
 import shutil
 import signal
-from contextlib import suppress
 
-import psutil
 import pytest
 from pydicom import dcmread
 from pydicom.uid import RLELossless, generate_uid
-from pynetdicom import AE
+from pynetdicom import AE, evt
+from sqlalchemy import select
 
 from pulmonode.config.settings import load_settings
 from pulmonode.node.admin.export import result_folders
+from pulmonode.node.store.tables import Delivery
+from pulmonode.node.wire.sockets import guard_answers
 from tests.dicom_io.scans import dciodvfy_errors
-from tests.node.mishaps import LIGHT, sabotaged
+from tests.node.mishaps import LIGHT, kill_orphan, sabotaged
 from tests.node.studies import ADA, LIV, Anatomy, Hospital, Series, brighter, lung_ml, notes_of, source_of
 from tests.peers import Node, Receiver, storescu, wait_for
 
@@ -60,6 +61,11 @@ def clean_ml(hospital, anatomy):
 
 def states(jobs):
     return [job["state"] for job in jobs]
+
+
+def is_sending(hospital, job):
+    with hospital.node._history.database.reading() as session:
+        return any(session.scalars(select(Delivery.workflow_id).filter_by(job_id=job["id"])))
 
 
 def exported(hospital):
@@ -171,7 +177,12 @@ def test_an_association_for_each_image_in_any_order_gives_the_same_numbers(hospi
     images = [dcmread(path) for path in random.Random(7).sample(chest.files, len(chest.files))]
     entity.add_requested_context(images[0].SOPClassUID, images[0].file_meta.TransferSyntaxUID)
     for image in images:
-        association = entity.associate("127.0.0.1", hospital.node.port, ae_title="PULMONODE")
+        association = entity.associate(
+            "127.0.0.1",
+            hospital.node.port,
+            ae_title="PULMONODE",
+            evt_handlers=[(evt.EVT_CONN_OPEN, guard_answers)],
+        )
         assert association.send_c_store(image).Status == 0
         association.release()
     (job,) = hospital.jobs(chest)
@@ -210,6 +221,7 @@ def test_a_correction_stops_the_delivery_and_leaves_the_old_patients_history(hos
     (first,) = hospital.jobs(wrong, states=["delivering"])
     assert first["result_uid"] in exported(hospital)
     storescu(hospital.node.port, *wrong.again(**LIV).files, called="DOWN")
+    wait_for(lambda: not is_sending(hospital, first), "a try from before the correction to end")
     spare.start()
     (second,) = hospital.jobs(wrong)
     (summary,) = (one.dataset for one in spare.received)
@@ -269,8 +281,7 @@ def test_the_turns_go_on_after_the_node_is_killed(hospital, anatomy):
     storescu(hospital.node.port, *thick.files, *chest.files, *abdomen.files)
     hospital.jobs(chest, thick, states=["standby"])
     hospital.node.stop(signal.SIGKILL)
-    with suppress(psutil.NoSuchProcess):
-        child.kill()
+    kill_orphan(child)
     hospital.node.start()
     assert states(hospital.jobs(abdomen, chest, thick)) == ["skipped", "delivered", "skipped"]
     assert [source_of(each) for each in hospital.summaries(chest)] == [chest.uid]

@@ -4,10 +4,12 @@ It also skips the warm-up, so that a new process costs a test little.
 """
 
 import os
+import runpy
 import signal
 import sys
 import time
 import warnings
+from pathlib import Path
 
 
 def _blurt(header):
@@ -48,5 +50,7 @@ def _plant():
     api.gather, api.warm_up = faulty, lambda profile: None
 
 
+# Python loads only the first module of this name.
+runpy.run_path(str(Path(__file__).parents[1] / "unhurried/sitecustomize.py"))
 if "pulmonode.node.work.child" in sys.orig_argv:
     _plant()

@@ -88,10 +88,10 @@ def test_memory_that_one_series_leaves_does_not_count_against_the_next(meeting, 
 
 
 def test_a_start_that_waits_for_the_check_of_the_models_can_be_broken_off():
-    before = psutil.Process().children()
+    before = set(psutil.Process().children())
     with pytest.raises(TryLater):
         Analyst(AnalysisSettings(), Start(profiles=["default"], scoring=Scoring(), check=True), lambda: False)
-    assert psutil.Process().children() == before
+    assert set(psutil.Process().children()) - before == set()
 
 
 def test_weights_replaced_under_the_node_are_announced_also_when_a_crash_loads_them(

@@ -5,7 +5,7 @@ import socket
 import sqlite3
 import threading
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 
 import psutil
 import pytest
@@ -40,6 +40,13 @@ def node(tmp_path_factory, receiver):
         yield node
 
 
+def is_analysis(process):
+    """A node that starts has other children too, each for a moment."""
+    with suppress(psutil.NoSuchProcess):
+        return "-P" in process.cmdline()
+    return False
+
+
 def cancel(node, job):
     done = pulmonode("jobs", "cancel", job["id"], "--config", node.config)
     assert done.returncode == 0, done.stderr
@@ -71,6 +78,8 @@ def test_scans_that_always_bring_the_analysis_down_fail_and_block_nothing(node, 
     node.wait_until_warm()
     (child,) = node.children
     child.suspend()
+    # Busy until the last kill, since what is stored just before one is rightly sent again.
+    receiver.answer = lambda event: 0 if node.log.count("Listening") >= 3 else 0xA700
     doomed = {fault: node.send(chest, fault) for fault in reasons}
     fit = node.send(chest)
     node.wait_for_job(fit.series_uid, ["queued"])
@@ -94,6 +103,7 @@ def test_scans_that_always_bring_the_analysis_down_fail_and_block_nothing(node, 
         (notice,) = wait_for(lambda: receiver.of_study(scan.study_uid), "the notice")  # noqa: B023
         assert "The analysis failed" in notice.dataset.ImageComments
     assert node.log.count("Listening") == 3
+    receiver.answer = lambda event: 0
 
 
 def test_an_urgent_job_overtakes_a_backlog_once_a_cancelled_one_frees_the_child(node, chest):
@@ -154,7 +164,7 @@ def test_a_signal_parks_the_work_of_every_phase_and_leaves_no_process(node, rece
     cancel(node, job)
 
     node.launch()
-    children = wait_for(lambda: [one for one in node.children if "-P" in one.cmdline()], "the child")
+    children = wait_for(lambda: list(filter(is_analysis, node.children)), "the child")
     children[0].suspend()
     assert node.stop(signal.SIGINT) == 0
     assert all(map(has_ended, children))

@@ -7,13 +7,15 @@ from pathlib import Path
 
 import pulmonode
 from pulmonode.version import VERSION
-from tests.node.mishaps import LightNode, sabotaged, small_chest
+from tests.node.mishaps import LightNode, kill_orphan, sabotaged, small_chest
 from tests.peers import Receiver
 
 
 def release(folder, version):
     """Its workflow has the old name, but another first step and other arguments."""
-    package = shutil.copytree(Path(pulmonode.__file__).parent, folder / "pulmonode")
+    # Other tests' processes may be writing caches.
+    drafts = shutil.ignore_patterns("*.pyc.*", "*.tmp.*")
+    package = shutil.copytree(Path(pulmonode.__file__).parent, folder / "pulmonode", ignore=drafts)
     edits = {
         "version.py": {f'"{VERSION}"': f'"{version}"'},
         "node/work/workflows.py": {
@@ -56,7 +58,7 @@ def test_jobs_in_flight_survive_upgrades_with_and_without_a_new_version_number(t
             queued = node.send(chest)
             node.wait_for_job(queued.series_uid, ["queued"])
             node.stop(signal.SIGKILL)
-            child.kill()
+            kill_orphan(child)
 
             busy["status"] = 0
             with sabotaged(folder := release(tmp_path / name, version)):

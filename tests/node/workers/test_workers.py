@@ -16,7 +16,7 @@ from pulmonode.node.store.tables import Job, Worker
 from pulmonode.node.workers.roster import roster
 from tests.needs import pulmonode
 from tests.node.cluster import WorkerProcess
-from tests.node.mishaps import LightNode, sabotaged, small_chest
+from tests.node.mishaps import LightNode, kill_orphan, sabotaged, small_chest
 from tests.peers import Receiver, free_port, wait_for
 from tests.postgres import PASSWORD
 
@@ -123,6 +123,7 @@ def test_the_work_of_live_workers_outlasts_the_node_and_the_database(site, postg
 
 
 def test_a_second_node_and_workers_that_differ_are_turned_away_and_told_why(site):
+    wait_for(lambda: not site.drafts(), "the data folder to come to rest")
     shutil.copytree(site.node.data, site.folder / "copy")
     second = pulmonode("serve", "--config", copy := site.variant("copy", data_dir="copy"))
     assert (second.returncode, "another node is running on it" in second.stderr) == (2, True)
@@ -147,7 +148,7 @@ def test_a_killed_workers_job_is_taken_over(site):
     scans, (killed, other) = site.hold_a_batch(3), site.workers
     processes = [psutil.Process(site.node.process.pid), killed.process, killed.child]
     shown = [" ".join(process.cmdline()) for process in processes]
-    killed.stop(signal.SIGKILL), processes[-1].kill()
+    killed.stop(signal.SIGKILL), kill_orphan(processes[-1])
     other.child.resume()
     assert site.delivered_once(scans) == [1, 1, 2]
     wait_for(lambda: site.states() == ["idle"] and not site.drafts(), "its traces to go")
