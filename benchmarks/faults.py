@@ -3,12 +3,13 @@
     python -m benchmarks.faults [--series 100] [--kills 50] [--seed 1]
 
 The seed fixes the order of the faults, the phase that each waits for and its delay. The phase reported for a
-kill is the one seen with the victim frozen. The data folder is a tmpfs in a mount namespace that ends with
-the run. The exit status is 1 if a check fails.
+kill is the one seen with the victim frozen, and a phase that all have missed gets further kills. The data
+folder is a tmpfs in a mount namespace that ends with the run. The exit status is 1 if a check fails.
 """
 
 import argparse
 import os
+import queue
 import random
 import shutil
 import signal
@@ -53,6 +54,8 @@ KILLS = [
 ]
 # A greedy filler also takes the room that the node frees.
 FILLS = [("fill, restart", "receiving"), ("greedy fill", "analysis"), ("greedy fill, restart", "delivery")]
+# At most, for each phase that the planned kills have missed.
+FURTHER_KILLS = 6
 PATIENCE_SECONDS = 10
 STALL_SECONDS = 120
 
@@ -76,19 +79,29 @@ class Run:
         options = f"size={128 + 2 * count}m,mode=0700"
         subprocess.run(["mount", "-t", "tmpfs", "-o", options, "faults", self.node.data], check=True)
         self.data = DataFolder(self.node.data)
-        chest = small_chest(folder / "chest")
-        self.series = []
+        self._folder, self._chest = folder, small_chest(folder / "chest")
+        self.series: list[Series] = []
+        self._unsent: list[Series] = []
         for number in range(count):
-            (own := folder / str(number)).mkdir()
-            is_fit = number % 10 != 3
-            scan = Scan.copy_of(chest if is_fit else chest[:25] + chest[30:], own, PatientID=f"P{number}")
-            self.series.append(Series(scan, is_fit, times=2 if number % 10 == 1 else 1))
-        self._allowed = threading.Semaphore(0)
+            self.add_series(is_fit=number % 10 != 3, times=2 if number % 10 == 1 else 1)
+        self._outbox = queue.SimpleQueue[Series | None]()
         self._sending: Scan | None = None
         self._storing = False
         self._outage: threading.Timer | None = None
         self._killed_at = 0
         self.scanner = threading.Thread(target=self._send_all, daemon=True)
+
+    def add_series(self, *, is_fit: bool = True, times: int = 1) -> None:
+        number, chest = len(self.series), self._chest
+        (own := self._folder / str(number)).mkdir()
+        scan = Scan.copy_of(chest if is_fit else chest[:25] + chest[30:], own, PatientID=f"P{number}")
+        self.series.append(Series(scan, is_fit, times))
+        self._unsent.append(self.series[-1])
+
+    def _allow(self, count: int) -> None:
+        for one in self._unsent[:count]:
+            self._outbox.put(one)
+        del self._unsent[:count]
 
     def _store_slowly(self, _event: object) -> int:
         self._storing = True
@@ -98,8 +111,7 @@ class Run:
 
     def _send_all(self) -> None:
         """As an archive forwards: the whole series again, until every image is answered with success."""
-        for one in self.series:
-            self._allowed.acquire()
+        while one := self._outbox.get():
             self._sending = one.scan
             for _ in range(one.times):
                 while (
@@ -124,13 +136,12 @@ class Run:
             seen.add("delivery")
         return seen or {"idle"}
 
-    def await_phase(self, phase: str, series: int) -> None:
+    def await_phase(self, phase: str, series: int, *, at_once: bool = False) -> None:
         """Let `series` more be sent, and return within the phase unless it does not come."""
-        delay = self.random.uniform(0, DELAYS[phase])
+        delay = 0 if at_once else self.random.uniform(0, DELAYS[phase])
         if phase == "receiving":
             self._until(lambda: "Listening" in self.node.latest_log)
-        for _ in range(series):
-            self._allowed.release()
+        self._allow(series)
         if phase == "start-up" and phase not in self.phases():
             self.restart(signal.SIGTERM)
         idle_since = time.monotonic()
@@ -162,6 +173,9 @@ class Run:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
             self._until(lambda: not process.is_running())
+
+    def has_hit(self, phase: str) -> bool:
+        return any(hit == phase for _, hit in self.landed)
 
     def restart(self, how: signal.Signals) -> None:
         self.node.process.send_signal(how)
@@ -201,7 +215,7 @@ class Run:
 
         self.tally["full disks"] += 1
         hold(0, taking=True)
-        self._allowed.release()
+        self._allow(1)
         hold(2, taking=greedy)
         if "restart" in kind:
             self.tally["starts on a full disk"] += 1
@@ -229,7 +243,8 @@ class Run:
             time.sleep(every)
 
     def settle(self) -> None:
-        self._allowed.release(len(self.series))
+        self._allow(len(self.series))
+        self._outbox.put(None)
         self.end_outage()
         self._until(lambda: not self.scanner.is_alive() and "Listening" in self.node.latest_log)
         with closing(Database(self.data.database)) as database:
@@ -305,9 +320,15 @@ def carry_out(run: Run, kills: int) -> None:
             kept, released = kept - 1, released + 1
         else:
             run.kill(fault, phase)
+    # A phase may be over before its kill lands, on a machine that is quick or that stalls.
+    for phase in DELAYS:
+        for _ in range(FURTHER_KILLS):
+            if not run.has_hit(phase):
+                run.add_series()
+                run.await_phase(phase, 1, at_once=True)
+                run.kill("node", phase)
     run.settle()
-    hit = {phase for _, phase in run.landed}
-    run.failures += [f"no kill landed in {phase}" for phase in DELAYS if phase not in hit]
+    run.failures += [f"no kill landed in {phase}" for phase in DELAYS if not run.has_hit(phase)]
     if not run.tally["refusals for lack of room"]:
         run.failures.append("no image met the full disk")
 
