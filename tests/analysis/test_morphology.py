@@ -2,7 +2,15 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from pulmonode.analysis.morphology import closing, dilate, erode, grow, largest_components, without_islands
+from pulmonode.analysis.morphology import (
+    closing,
+    dilate,
+    distance_to,
+    erode,
+    grow,
+    largest_components,
+    without_islands,
+)
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -18,6 +26,17 @@ def test_the_operations_equal_those_with_an_explicit_ball(seed):
     assert np.array_equal(erode(mask, radius, spacing), ndimage.binary_erosion(mask, ball, border_value=1))
     closed = ndimage.binary_closing(np.pad(mask, 8), ball)[8:-8, 8:-8, 8:-8]
     assert np.array_equal(closing(mask, radius, spacing), closed)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_distances_equal_scipys_in_any_shape(seed):
+    rng = np.random.default_rng(seed)
+    mask = rng.random(rng.choice([1, 2, 9, 20], 3)) < rng.choice([0.01, 0.5, 0.99, 1])
+    mask.flat[rng.integers(mask.size)] = True
+    spacing = tuple(rng.uniform(0.5, 5, 3))
+    np.testing.assert_allclose(
+        distance_to(mask, spacing), ndimage.distance_transform_edt(~mask, spacing), 1e-5
+    )
 
 
 def test_components_are_ranked_by_size():
