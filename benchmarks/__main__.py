@@ -11,8 +11,8 @@
   throughput  scans an hour, with a backlog
   chain       lungmask, pyradiomics and dcmqi on the first of the sizes
 
-All of it takes about 20 minutes on two quiet cores, and the chain seven of them. It ends with the targets that
-the chosen parts can judge, and the exit status is 1 if one is missed.
+All of it takes about 20 minutes on two quiet cores, and the chain seven of them. It ends with the targets
+that the chosen parts can judge, and the exit status is 1 if one is missed.
 """
 
 import re
