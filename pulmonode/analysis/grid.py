@@ -35,7 +35,7 @@ class Grid:
         origin = self.origin_mm + starts * self.spacing_mm
         return type(self)(tuple(axis.stop - axis.start for axis in box), self.spacing_mm, tuple(origin))
 
-    def covering(self, spacing_mm: Spacing, *, multiple: int = 1) -> Self:
+    def covering(self, spacing_mm: Spacing, *, multiple: int | tuple[int, ...] = 1) -> Self:
         """A grid with the same centre that covers this one, with sizes that `multiple` divides."""
         extent = np.multiply(self.shape, self.spacing_mm)
         shape = np.ceil(extent / spacing_mm / multiple - 1e-6).astype(int) * multiple

@@ -20,12 +20,15 @@ def segmentation(
     ],
     out: Annotated[Path, typer.Option(help="Folder for the weights, the scores and the checkpoint.")],
     network: Annotated[
-        Literal["chest", "lobes"], typer.Option(help="chest is lungs and opacities.")
-    ] = "chest",
+        Literal["lungs", "opacities", "lobes"], typer.Option(help="Each has its own run.")
+    ] = "lungs",
     start: Annotated[str, typer.Option(help="shipped, scratch, or a weights file to fine-tune.")] = "shipped",
+    encoder: Annotated[
+        Path | None, typer.Option(help="A pretrained ResNet-18 for opacities from scratch.")
+    ] = None,
     steps: Annotated[int, typer.Option(min=1, help="Number of batches.")] = 1000,
     batch: Annotated[
-        int | None, typer.Option(min=1, help="Patches a step. Default: 4 on a GPU, else 2.")
+        int | None, typer.Option(min=1, help="Patches a step. Default: by network and device.")
     ] = None,
     hold_out: Annotated[
         list[str] | None,
@@ -43,6 +46,7 @@ def segmentation(
             out,
             network=network,
             start=start,
+            encoder=encoder,
             steps=steps,
             batch=batch,
             hold_out=hold_out or (),

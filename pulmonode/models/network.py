@@ -7,21 +7,20 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-import numpy as np
 import safetensors.torch
 import torch
 from safetensors import SafetensorError, safe_open
 
 from pulmonode.analysis.grid import Field
 from pulmonode.errors import SettingsError
-from pulmonode.models.unet import UNet, fold
+from pulmonode.models.slice_net import SliceNet
+from pulmonode.models.unet import UNet
 from pulmonode.volume import Spacing
 
 FORMAT = 1
 SHIPPED = Path(__file__).with_name("weights")
-# What works voxel by voxel takes so many slices at a time. They stay in the cache and reuse their memory,
-# where the whole would cost as much in page faults as the convolutions do in arithmetic.
-SLICES_AT_ONCE = 4
+
+Net = UNet | SliceNet
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,23 +32,27 @@ class Design:
     outputs: int
     widths: tuple[int, ...]
     spacing_mm: Spacing
+    form: type[Net] = UNet
 
 
-CHEST = Design(name="chest", inputs=3, outputs=3, widths=(32, 64, 96, 128), spacing_mm=(2.0, 1.5, 1.5))
+LUNGS = Design(name="lungs", inputs=3, outputs=3, widths=(32, 64, 96, 128), spacing_mm=(2.0, 1.5, 1.5))
+OPACITIES = Design(
+    name="opacities", inputs=1, outputs=1, widths=(64, 128, 112), spacing_mm=(2.0, 1.5, 1.5), form=SliceNet
+)
 LOBES = Design(name="lobes", inputs=3, outputs=3, widths=(32, 48, 64, 96), spacing_mm=(3.0, 3.0, 3.0))
 
 
-def save_weights(unet: UNet, design: Design, path: Path) -> None:
+def save_weights(unet: Net, design: Design, path: Path) -> None:
     """Convolution kernels are stored in half precision, which is finer than they are applied in."""
     tensors = {
-        key: (value.half() if value.ndim == 5 else value).cpu().contiguous()
+        key: (value.half() if value.ndim > 1 else value).cpu().contiguous()
         for key, value in unet.state_dict().items()
     }
     header = {"format": FORMAT, "design": design.name, "widths": unet.widths}
     path.write_bytes(safetensors.torch.save(tensors, {"pulmonode": json.dumps(header)}))
 
 
-def read_weights(design: Design, path: Path) -> UNet:
+def read_weights(design: Design, path: Path) -> Net:
     try:
         with safe_open(path, "pt") as file:
             header = json.loads((file.metadata() or {})["pulmonode"])
@@ -57,9 +60,10 @@ def read_weights(design: Design, path: Path) -> UNet:
             raise SettingsError(f"{path} was written by a later release of Pulmonode; upgrade to use it")
         if header["design"] != design.name:
             raise SettingsError(
-                f"{path} holds a {header['design']} network, where a {design.name} network is needed"
+                f"{path} holds a network for {header['design']}, not for {design.name}. "
+                f"`pulmonode train segmentation --network {design.name}` makes one."
             )
-        unet = UNet(design.inputs, design.outputs, header["widths"])
+        unet = design.form(design.inputs, design.outputs, header["widths"])
         unet.load_state_dict(safetensors.torch.load_file(path))
     except (OSError, SafetensorError, KeyError, ValueError, RuntimeError) as error:
         raise SettingsError(
@@ -100,32 +104,14 @@ class Network:
         self.stride = unet.stride
         self.device = choose_device(device)
         self.precision = fastest_precision(self.device)
-        self._unet = unet.to(self.device, self.precision, memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
+        self._unet = unet.to(self.device, self.precision, memory_format=unet.layout)  # type: ignore[call-overload]
 
     @torch.inference_mode()
     def __call__(
         self, image: torch.Tensor, inputs: Callable[[torch.Tensor], torch.Tensor] = torch.asarray
     ) -> Field:
         """Logits (outputs, z, y, x) of `image` (…, z, y, x), whose channels `inputs` makes voxel by voxel."""
-        shape = image.shape[-3:]
-        folded = torch.empty(
-            (1, 8 * self.design.inputs, *(size // 2 for size in shape)),
-            dtype=self.precision,
-            device=self.device,
-            memory_format=torch.channels_last_3d,
-        )
-        for part, target in zip(image.split(SLICES_AT_ONCE, -3), _in_parts(folded), strict=True):
-            target.copy_(fold(inputs(part)[None]))
-        features = self._unet.features(folded)
-        logits = np.empty((self.design.outputs, *shape), np.float32)
-        targets = torch.from_numpy(logits).split(SLICES_AT_ONCE, -3)
-        for target, deep, plain in zip(targets, _in_parts(features), _in_parts(folded), strict=True):
-            target.copy_(self._unet.logits(deep, plain)[0])
-        return logits
-
-
-def _in_parts(folded: torch.Tensor) -> tuple[torch.Tensor, ...]:
-    return folded.split(SLICES_AT_ONCE // 2, -3)
+        return self._unet.in_parts(image, inputs)
 
 
 @lru_cache(maxsize=8)

@@ -35,20 +35,15 @@ class Segmentation:
 
 
 class _Run:
-    """The engines at work on one volume. One that gives two parts runs once."""
+    """The engines at work on one volume."""
 
     def __init__(self, volume: Volume, settings: SegmentationSettings) -> None:
         self.volume, self.settings = volume, settings
         self.used: dict[Part, Engine] = {}
-        self._results: dict[tuple[str, Part], Labels] = {}
 
     def part(self, part: Part, lungs: Labels | None) -> Labels:
         engine = self.used[part] = load_engine(getattr(self.settings, part), part, self.settings.device)
-        if (engine.sha256, part) not in self._results:
-            self._results |= {
-                (engine.sha256, key): labels for key, labels in engine.segment(self.volume, lungs).items()
-            }
-        return self._results[engine.sha256, part]
+        return engine.segment(self.volume, lungs)
 
 
 def segment(
@@ -86,7 +81,7 @@ def segment(
 
     names = {part: engine.name for part, engine in run.used.items()}
     names |= {part: "given mask" for part in PARTS if getattr(given, part, None) is not None}
-    digests = dict.fromkeys(engine.sha256 for engine in run.used.values())
+    digests = [engine.sha256 for engine in run.used.values()]
     return Segmentation(
         masks=Masks(lungs, opacities, lobes),
         warnings=tuple(warnings),

@@ -95,3 +95,41 @@ class Chance:
         ]
         where = torch.stack(grid[::-1], dim=-1)[None]
         return functional.grid_sample(fields[None], where, padding_mode="border", align_corners=False)[0]
+
+    def warp_planes(
+        self,
+        fields: Tensor,
+        spacing_mm: Spacing,
+        centre_mm: np.ndarray,
+        *,
+        turn: float,
+        zoom: float,
+        mirror: bool,
+    ) -> Tensor:
+        """Like `warp`, but every slice moves alike and stays flat, which is many times as fast."""
+        count, rows, columns = fields.shape[1:]
+        heights = (self.pick([-1, 1]) * self.axes[0][:, 0] / zoom + float(centre_mm[0])) / spacing_mm[0]
+        shares = (1 - (heights.clamp(0, count - 1) - torch.arange(count, device=self.device)).abs()).clamp(
+            min=0
+        )
+        planes = shares @ fields.flatten(2)
+        angle = np.radians(self.rng.normal(0, turn))
+        stretch = zoom * np.exp(self.rng.normal(0, 0.07, 2)) * (1, -1 if mirror else 1)
+        matrix = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]) / stretch
+        bends = (
+            self.between(0, 9)
+            * functional.interpolate(self.white([1, 2, 5, 4]), self.shape[1:], mode="bilinear")[0]
+        )
+        grid = [
+            (float(a) * self.axes[1][0] + float(b) * self.axes[2][0] + bend + float(centre + step / 2))
+            * (2 / (size * step))
+            - 1
+            for (a, b), bend, centre, size, step in zip(
+                matrix, bends, centre_mm[1:], (rows, columns), spacing_mm[1:], strict=True
+            )
+        ]
+        where = torch.stack(grid[::-1], dim=-1)[None]
+        warped = functional.grid_sample(
+            planes.reshape(1, -1, rows, columns), where, padding_mode="border", align_corners=False
+        )
+        return warped.reshape(len(fields), *self.shape)

@@ -51,6 +51,23 @@ def add_disease(patch: Patch, chance: Chance) -> None:
         _remove_lung(patch, chance)
 
 
+def vary_disease(patch: Patch, chance: Chance) -> None:
+    """For a thin slab. Real lesions teach outlines best, so only the kinds that they lack are made up."""
+    if chance.happens(0.35):
+        _fade(patch, chance)
+    if chance.happens(0.6):
+        _breathe(patch, chance)
+    if chance.happens(0.08):
+        _emphysema(patch, chance)
+    if chance.happens(0.06):
+        _white_out(patch, chance)
+    for paste in (_ground_glass, _consolidation):
+        if chance.happens(0.05):
+            paste(patch, _lobar(patch, chance), chance)
+        if chance.happens(0.12):
+            paste(patch, _focal(patch, chance), chance)
+
+
 def _one_side(patch: Patch, chance: Chance) -> Tensor:
     return patch.left if chance.happens(0.5) else patch.lung - patch.left
 
@@ -82,6 +99,14 @@ def _lobar(patch: Patch, chance: Chance) -> Tensor:
     if chance.happens(0.6):
         depth = depth + chance.between(0, 6) * chance.field(25) + chance.between(0, 2) * chance.field(7)
     return torch.where(patch.lung - side > 0.5, -50, depth)
+
+
+def _focal(patch: Patch, chance: Chance) -> Tensor:
+    """A nodule or a patch anywhere in the lungs. The labelled ones mostly lie against the ribs."""
+    radius = chance.between(5, 28)
+    return chance.ellipsoid(chance.around(patch.lung), radius) + radius * chance.between(
+        0, 0.25
+    ) * chance.field(radius)
 
 
 def _thicken(patch: Patch, share: Tensor) -> None:
@@ -121,6 +146,13 @@ def _ground_glass(patch: Patch, depth: Tensor, chance: Chance) -> None:
         share = share + chance.between(0.1, 0.3) * septa
     _thicken(patch, region * share.clamp(0.04, 0.95))
     _mark(patch, (depth + 1.5).clamp(0, 1))
+
+
+def _white_out(patch: Patch, chance: Chance) -> None:
+    """Ground glass everywhere, with no normal lung to compare it with. A shallow breath is not this dense."""
+    mottle = chance.between(0, 0.2) * chance.field(30) + chance.between(0, 0.2) * chance.field(5)
+    _thicken(patch, (chance.between(0.25, 0.7) * (1 + mottle)).clamp(0.15, 0.95))
+    _mark(patch, torch.ones_like(patch.lung))
 
 
 def _fibrosis(patch: Patch, chance: Chance) -> None:

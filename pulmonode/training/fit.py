@@ -10,8 +10,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from pulmonode.models.network import Design, fastest_precision
-from pulmonode.models.unet import UNet
+from pulmonode.models.network import Design, Net, fastest_precision
 from pulmonode.progress import Progress
 from pulmonode.training.chance import Chance
 
@@ -28,7 +27,7 @@ class Task(Protocol):
 
 
 def fit(
-    unet: UNet,
+    unet: Net,
     task: Task,
     *,
     patch: Sequence[int],
@@ -45,7 +44,7 @@ def fit(
 
     Fine-tuning should `keep_statistics`: small batches of a site's few scans would spoil the normalisation.
     """
-    unet.to(device, memory_format=torch.channels_last_3d).train(not keep_statistics)  # type: ignore[call-overload]
+    unet.to(device, memory_format=unet.layout).train(not keep_statistics)  # type: ignore[call-overload]
     optimizer = torch.optim.AdamW(
         unet.parameters(), rate, weight_decay=WEIGHT_DECAY, fused=device.type == "cuda"
     )
@@ -75,7 +74,7 @@ def fit(
             progress("train", step + 1, steps)
 
 
-def _save(unet: UNet, optimizer: torch.optim.Optimizer, step: int, path: Path) -> None:
+def _save(unet: Net, optimizer: torch.optim.Optimizer, step: int, path: Path) -> None:
     tensors = {"step": torch.tensor(step)} | {
         f"unet/{key}": value for key, value in unet.state_dict().items()
     }
@@ -86,7 +85,7 @@ def _save(unet: UNet, optimizer: torch.optim.Optimizer, step: int, path: Path) -
     partial.replace(path)
 
 
-def _resume(unet: UNet, optimizer: torch.optim.Optimizer, path: Path) -> int:
+def _resume(unet: Net, optimizer: torch.optim.Optimizer, path: Path) -> int:
     tensors = safetensors.torch.load_file(path)
     unet.load_state_dict({key: tensors[f"unet/{key}"] for key in unet.state_dict()})
     state = {

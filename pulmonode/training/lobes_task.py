@@ -27,6 +27,8 @@ class LobesTask:
     design = LOBES
     needs = "lobes"
     gpu_patch = cpu_patch = (112, 80, 112)
+    gpu_batch, cpu_batch = 4, 2
+    rate = 4e-3
 
     @staticmethod
     def prepare(case: Case) -> Arrays:

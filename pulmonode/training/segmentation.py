@@ -5,20 +5,26 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 
+import safetensors.torch
 import torch
+from safetensors import SafetensorError
 
 from pulmonode.errors import SettingsError
-from pulmonode.models.network import SHIPPED, Network, choose_device, read_weights, save_weights
-from pulmonode.models.unet import UNet
+from pulmonode.models.network import SHIPPED, Design, Net, Network, choose_device, read_weights, save_weights
+from pulmonode.models.slice_net import SliceNet
 from pulmonode.progress import Progress
 from pulmonode.training.cases import Arrays, find_cases, held_out_patients, prepared
-from pulmonode.training.chest_task import ChestTask
 from pulmonode.training.fit import fit
 from pulmonode.training.lobes_task import LobesTask
+from pulmonode.training.lungs_task import LungsTask
+from pulmonode.training.opacities_task import OpacitiesTask
 
 FORMAT = 1
-TASKS: dict[str, type[ChestTask | LobesTask]] = {"chest": ChestTask, "lobes": LobesTask}
-RATE_FROM_SCRATCH = 4e-3
+TASKS: dict[str, type[LungsTask | OpacitiesTask | LobesTask]] = {
+    "lungs": LungsTask,
+    "opacities": OpacitiesTask,
+    "lobes": LobesTask,
+}
 RATE_FROM_WEIGHTS = 3e-4
 
 
@@ -28,6 +34,7 @@ def train_segmentation(
     *,
     network: str,
     start: str,
+    encoder: Path | None,
     steps: int,
     batch: int | None,
     hold_out: Sequence[str],
@@ -37,21 +44,19 @@ def train_segmentation(
 ) -> dict[str, float]:
     """Write the weights and metrics.json to `out`, and return the mean scores of the held-out patients.
 
-    `start` is "scratch", "shipped" or the path of a weights file.
+    `start` is "scratch", "shipped" or the path of a weights file. `encoder` is a ResNet-18's file.
     """
     task, device = TASKS[network], choose_device(device_name)
     design = task.design
     cases = find_cases(data, needing=task.needs)
     held_out = held_out_patients(cases, hold_out, seed)
     torch.manual_seed(seed)
-    if start == "scratch":
-        unet = UNet(design.inputs, design.outputs, design.widths)
-    else:
-        unet = read_weights(design, SHIPPED / f"{network}.safetensors" if start == "shipped" else Path(start))
+    unet = _first_weights(design, start, encoder)
     plan = {
         "format": FORMAT,
         "network": network,
         "start": start,
+        "encoder": encoder and str(encoder),
         "steps": steps,
         "seed": seed,
         "held_out": held_out,
@@ -68,9 +73,9 @@ def train_segmentation(
         unet,
         task([arrays[case.name] for case in cases if case.patient not in held_out], device),
         patch=task.gpu_patch if on_gpu else task.cpu_patch,
-        batch=batch or (4 if on_gpu else 2),
+        batch=batch or (task.gpu_batch if on_gpu else task.cpu_batch),
         steps=steps,
-        rate=RATE_FROM_SCRATCH if start == "scratch" else RATE_FROM_WEIGHTS,
+        rate=task.rate if start == "scratch" else RATE_FROM_WEIGHTS,
         keep_statistics=start != "scratch",
         seed=seed,
         device=device,
@@ -87,6 +92,23 @@ def train_segmentation(
     metrics = {"format": FORMAT, "weights_sha256": trained.sha256, "mean": means, "held_out": scores}
     (out / "metrics.json").write_text(json.dumps(metrics, indent=2) + "\n")
     return means
+
+
+def _first_weights(design: Design, start: str, encoder: Path | None) -> Net:
+    if start == "scratch":
+        unet = design.form(design.inputs, design.outputs, design.widths)
+    else:
+        unet = read_weights(
+            design, SHIPPED / f"{design.name}.safetensors" if start == "shipped" else Path(start)
+        )
+    if encoder:
+        if start != "scratch" or not isinstance(unet, SliceNet):
+            raise SettingsError("--encoder goes with --network opacities and --start scratch")
+        try:
+            unet.start_from(safetensors.torch.load_file(encoder))
+        except (OSError, SafetensorError, KeyError, IndexError, RuntimeError) as error:
+            raise SettingsError(f"{encoder} is not a safetensors file of a ResNet-18: {error}") from None
+    return unet
 
 
 def _claim(out: Path, plan: dict[str, object]) -> None:

@@ -87,7 +87,7 @@ def test_finds_ground_glass_and_leaves_a_vessel_at_any_voxel_size(spacing_mm):
 
     def found(**settings):
         engine = engine_for("opacities", engine="kmeans", **settings)
-        return engine.segment(volume, np.ones(hu.shape, np.uint8))["opacities"] > 0
+        return engine.segment(volume, np.ones(hu.shape, np.uint8)) > 0
 
     assert found()[haze].mean() > 0.99
     assert not found()[vessel].any()

@@ -80,7 +80,7 @@ def test_gives_what_lungmask_gives_for_the_file(package, release, tmp_path, caps
     image = read_image(tmp_path / "ct.nii")
 
     engine = engine_for(part, engine="lungmask", model=model, weights=release)
-    found = engine.segment(image.volume, None)[part]
+    found = engine.segment(image.volume, None)
     assert capsys.readouterr() == ("", "")
     assert [found[0, 25 * label + 20, 35 * label + 12] for label in range(1, count + 1)] == [
         *range(1, count + 1)

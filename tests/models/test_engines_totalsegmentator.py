@@ -134,7 +134,7 @@ def test_gives_what_totalsegmentator_gives_for_the_file(release, scan, tmp_path,
     image, lungs = scan
     found = engine_for("lobes", engine="totalsegmentator", weights=release).segment(image.volume, lungs)
     assert capsys.readouterr() == ("", "")
-    assert set(np.unique(found["lobes"])) == {0, *Lobe}
+    assert set(np.unique(found)) == {0, *Lobe}
 
     for name in ("nnUNet_raw", "nnUNet_preprocessed", "nnUNet_results"):
         monkeypatch.setenv(name, str(release))
@@ -157,7 +157,7 @@ def test_gives_what_totalsegmentator_gives_for_the_file(release, scan, tmp_path,
         quiet=True,
     )
     expected = np.vectorize(lambda value: THEIR_LOBES.get(value, 0))(np.asarray(result.dataobj).T)
-    np.testing.assert_array_equal(found["lobes"], expected)
+    np.testing.assert_array_equal(found, expected)
 
 
 def fetch(model, source, out):
@@ -171,7 +171,7 @@ def test_the_fast_model_runs_from_fetched_weights(release, scan, tmp_path):
     shutil.make_archive(tmp_path / dataset, "zip", release, dataset)
     assert fetch("total_fast", tmp_path, tmp_path / "out").stdout.strip() == str(tmp_path / "out" / dataset)
     engine = engine_for("lobes", engine="totalsegmentator", model="total_fast", weights=tmp_path / "out")
-    assert set(np.unique(engine.segment(scan[0].volume, scan[1])["lobes"])) == {0, *Lobe}
+    assert set(np.unique(engine.segment(scan[0].volume, scan[1]))) == {0, *Lobe}
 
 
 def test_a_download_that_is_no_archive_leaves_nothing(tmp_path):

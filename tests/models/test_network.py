@@ -5,7 +5,7 @@ import safetensors.torch
 import torch
 
 from pulmonode.errors import SettingsError
-from pulmonode.models.network import CHEST, LOBES, SHIPPED, Design, Network, load_network, save_weights
+from pulmonode.models.network import LOBES, LUNGS, SHIPPED, Design, Network, load_network, save_weights
 from pulmonode.models.unet import UNet
 
 
@@ -31,8 +31,8 @@ def test_wrong_weights_are_a_settings_error(tmp_path):
         tmp_path / "absent": "no weights file",
         tmp_path / "text": "not a weights file",
         tmp_path / "later": "later release",
-        SHIPPED / f"{LOBES.name}.safetensors": "holds a lobes network",
+        SHIPPED / f"{LOBES.name}.safetensors": "holds a network for lobes, not for lungs",
     }
     for path, cause in causes.items():
         with pytest.raises(SettingsError, match=cause):
-            load_network(CHEST, path, "cpu")
+            load_network(LUNGS, path, "cpu")

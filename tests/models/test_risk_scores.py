@@ -137,7 +137,7 @@ def test_new_shipped_weights_withhold_the_score_and_stop_nothing(model):
 
 
 def test_features_of_other_masks_or_of_unknown_origin_are_refused(model):
-    named = custom(segmentation={"lungs": {"engine": "pulmonode", "weights": SHIPPED / "chest.safetensors"}})
+    named = custom(segmentation={"lungs": {"engine": "pulmonode", "weights": SHIPPED / "lungs.safetensors"}})
     for profile, trained in ((named, "0"), (DEFAULT, "a given mask")):
         made = {"": MADE | {"segmentation.lungs.weights": trained}}
         with pytest.raises(SettingsError, match=r"segmentation\.lungs\.weights"):

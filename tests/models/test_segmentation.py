@@ -15,7 +15,9 @@ from pulmonode.config.segmentation import SegmentationSettings
 from pulmonode.dicom_io.images import read_image
 from pulmonode.errors import NothingToAnalyse, UnfitInput
 from pulmonode.findings import GivenMasks, Lobe, Lung
-from pulmonode.models import chest, network
+from pulmonode.models import network
+from pulmonode.models.lungs import segment_lungs
+from pulmonode.models.opacities import segment_opacities
 from pulmonode.models.segmentation import segment
 from pulmonode.phantom import make_phantom
 from pulmonode.volume import Volume
@@ -109,6 +111,13 @@ def test_dense_consolidation_against_the_chest_wall_is_lung_and_opacity(covid, m
     assert np.mean(found.opacities[region] > 0) >= 0.9
 
 
+@pytest.mark.parametrize("water", [0.32, 0.6])
+def test_ground_glass_that_leaves_no_normal_lung_is_an_opacity(covid, masks, water):
+    hu = np.where(masks.lungs > 0, covid.hu * (1 - water), covid.hu).astype(np.int16)
+    found = segment(replace(covid, hu=hu), SETTINGS).masks
+    assert np.mean(found.opacities[masks.lungs > 0] > 0) >= 0.9
+
+
 @pytest.mark.parametrize("side", list(Lung))
 def test_with_one_lung_removed_the_other_keeps_its_name(covid, masks, side):
     gone = ndimage.maximum_filter(masks.lungs == side, (3, 5, 5)) & np.isin(masks.lungs, (0, side))
@@ -178,7 +187,7 @@ def test_the_stored_padding_value_changes_no_voxel(covid, masks):
 
 
 def test_a_long_scan_taken_in_slabs_gives_the_same_masks(covid, masks, monkeypatch):
-    monkeypatch.setattr(chest, "SLAB_SLICES", 128)
+    monkeypatch.setattr("pulmonode.models.lungs.SLAB_SLICES", 128)
     found = segment(covid, SETTINGS).masks
     assert dice(found.lungs > 0, masks.lungs > 0) > 0.998
     assert dice(found.opacities > 0, masks.opacities > 0) > 0.97
@@ -186,9 +195,12 @@ def test_a_long_scan_taken_in_slabs_gives_the_same_masks(covid, masks, monkeypat
 
 def test_a_processor_without_bfloat16_gives_the_same_masks(covid, masks, monkeypatch):
     monkeypatch.setattr(network, "fastest_precision", lambda device: torch.float32)
-    lungs, opacities = chest.segment_chest(
-        network.Network(network.CHEST, network.SHIPPED / "chest.safetensors", "cpu"), covid
+    for_lungs, for_opacities = (
+        network.Network(design, network.SHIPPED / f"{design.name}.safetensors", "cpu")
+        for design in (network.LUNGS, network.OPACITIES)
     )
+    lungs = segment_lungs(for_lungs, covid)
+    opacities = segment_opacities(for_opacities, covid, lungs) * lungs
     assert dice(lungs > 0, masks.lungs > 0) > 0.999
     assert dice(opacities > 0, masks.opacities > 0) > 0.99
 

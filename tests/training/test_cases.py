@@ -50,9 +50,9 @@ def test_a_fifth_of_the_patients_with_each_kind_of_label_is_held_out(tmp_path):
 def test_a_scan_with_missing_slices_is_not_trained_on(tmp_path):
     from pulmonode.dicom_io.synthetic import write_ct_series
     from pulmonode.phantom import make_phantom
-    from pulmonode.training.chest_task import ChestTask
+    from pulmonode.training.patches import prepare_scan
 
     for path in write_ct_series(make_phantom(), tmp_path / "a" / "ct")[20:24]:
         path.unlink()
     with pytest.raises(UnfitInput, match="Slices are missing"):
-        ChestTask.prepare(*find_cases(tmp_path, needing="ct"))
+        prepare_scan(*find_cases(tmp_path, needing="ct"))

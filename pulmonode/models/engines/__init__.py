@@ -16,6 +16,6 @@ def load_engine(settings: config.EngineSettings, part: Part, device: str) -> Eng
         case config.KMeansEngine():
             return KMeans(settings)
         case config.LungmaskLungs() | config.LungmaskLobes():
-            return Lungmask(settings, part, device)
+            return Lungmask(settings, device)
         case config.TotalSegmentatorEngine():
             return TotalSegmentator(settings, device)

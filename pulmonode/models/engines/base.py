@@ -15,8 +15,8 @@ class Engine(Protocol):
     sha256: str
     """Of the weights."""
 
-    def segment(self, volume: Volume, lungs: Labels | None) -> dict[Part, Labels]:
-        """The part that it was built for, and any other that comes at no cost.
+    def segment(self, volume: Volume, lungs: Labels | None) -> Labels:
+        """The part that it was built for.
 
         `lungs` is None when the lungs are what is asked for. Labels are those of `Lung` and `Lobe`, and 1
         for an opacity. The caller trims opacities and lobes to the lungs, and fills gaps in the lobes.

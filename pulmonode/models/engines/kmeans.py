@@ -12,7 +12,6 @@ from pulmonode.analysis.voxel_features import LungVoxels, describe_lungs
 from pulmonode.config.engines import KMeansEngine
 from pulmonode.config.schema import Section
 from pulmonode.errors import SettingsError
-from pulmonode.models.engines.base import Part
 from pulmonode.models.network import SHIPPED, file_sha256
 from pulmonode.volume import Labels, Mask, Volume
 
@@ -77,10 +76,10 @@ class KMeans:
         self._centroids = read_centroids(path).model_copy(update=vote)
         self.sha256 = file_sha256(path)
 
-    def segment(self, volume: Volume, lungs: Labels | None) -> dict[Part, Labels]:
+    def segment(self, volume: Volume, lungs: Labels | None) -> Labels:
         assert lungs is not None
         centroids = self._centroids
         voxels = describe_lungs(
             volume, lungs, voxel_mm=centroids.voxel_mm, vessel_threshold=centroids.vessel_threshold
         )
-        return {"opacities": find_opacities(voxels, centroids, Grid(lungs.shape, volume.spacing_mm))}
+        return find_opacities(voxels, centroids, Grid(lungs.shape, volume.spacing_mm))

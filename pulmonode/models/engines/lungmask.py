@@ -10,7 +10,6 @@ from typing import Any
 
 from pulmonode.config.engines import LungmaskLobes, LungmaskLungs
 from pulmonode.errors import TryLater
-from pulmonode.models.engines.base import Part
 from pulmonode.models.engines.outside import download, import_extra, unusable, weights_folder
 from pulmonode.models.network import choose_device, file_sha256
 from pulmonode.progress import Progress
@@ -61,16 +60,15 @@ def _load(model: str, path: Path, expected: str, device: str, modified_ns: int) 
 
 
 class Lungmask:
-    def __init__(self, settings: LungmaskLungs | LungmaskLobes, part: Part, device: str) -> None:
+    def __init__(self, settings: LungmaskLungs | LungmaskLobes, device: str) -> None:
         _, name, expected = _source(settings.model)
         path = weights_folder(settings.weights) / name
         if not path.is_file():
             raise unusable(f"There are no weights at {path}", settings.model, path.parent)
-        self._part = part
         self._inferer, self.sha256 = _load(
             settings.model, path, expected, choose_device(device).type, path.stat().st_mtime_ns
         )
         self.name = f"lungmask {version('lungmask')} {settings.model}"
 
-    def segment(self, volume: Volume, lungs: Labels | None) -> dict[Part, Labels]:
-        return {self._part: self._inferer.apply(volume.hu)}
+    def segment(self, volume: Volume, lungs: Labels | None) -> Labels:
+        return self._inferer.apply(volume.hu)

@@ -1,22 +1,25 @@
 """Our own networks as engines, with the shipped weights or a site's."""
 
 from pulmonode.config.engines import OwnEngine
-from pulmonode.models.chest import segment_chest
 from pulmonode.models.engines.base import Part
 from pulmonode.models.lobes import segment_lobes
-from pulmonode.models.network import CHEST, LOBES, load_network
+from pulmonode.models.lungs import segment_lungs
+from pulmonode.models.network import LOBES, LUNGS, OPACITIES, load_network
+from pulmonode.models.opacities import segment_opacities
 from pulmonode.volume import Labels, Volume
+
+DESIGNS = {"lungs": LUNGS, "opacities": OPACITIES, "lobes": LOBES}
 
 
 class Own:
     def __init__(self, settings: OwnEngine, part: Part, device: str) -> None:
-        self._network = load_network(LOBES if part == "lobes" else CHEST, settings.weights, device)
+        self._network = load_network(DESIGNS[part], settings.weights, device)
         self.name = "pulmonode with the site's weights" if settings.weights else "pulmonode"
         self.sha256 = self._network.sha256
 
-    def segment(self, volume: Volume, lungs: Labels | None) -> dict[Part, Labels]:
-        if self._network.design == CHEST:
-            found, opacities = segment_chest(self._network, volume)
-            return {"lungs": found, "opacities": opacities}
-        assert lungs is not None
-        return {"lobes": segment_lobes(self._network, lungs, volume.spacing_mm, volume)}
+    def segment(self, volume: Volume, lungs: Labels | None) -> Labels:
+        if lungs is None:
+            return segment_lungs(self._network, volume)
+        if self._network.design == OPACITIES:
+            return segment_opacities(self._network, volume, lungs)
+        return segment_lobes(self._network, lungs, volume.spacing_mm, volume)

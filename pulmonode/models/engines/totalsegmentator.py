@@ -26,7 +26,6 @@ from pulmonode.analysis.grid import bounding_box
 from pulmonode.config.engines import TotalSegmentatorEngine
 from pulmonode.errors import SettingsError, TryLater
 from pulmonode.findings import Lobe
-from pulmonode.models.engines.base import Part
 from pulmonode.models.engines.outside import download, import_extra, unusable, weights_folder
 from pulmonode.models.network import choose_device, file_sha256
 from pulmonode.progress import Progress
@@ -146,7 +145,7 @@ class TotalSegmentator:
         )
         self.name = f"TotalSegmentator {version('totalsegmentator')} {settings.model}"
 
-    def segment(self, volume: Volume, lungs: Labels | None) -> dict[Part, Labels]:
+    def segment(self, volume: Volume, lungs: Labels | None) -> Labels:
         assert lungs is not None
         box = bounding_box(lungs, tuple(int(MARGIN_MM / step) for step in volume.spacing_mm))
         assert box is not None
@@ -167,4 +166,4 @@ class TotalSegmentator:
         fine = self._change_spacing(found, voxel_mm, hu.shape, order=0, dtype=np.uint8)
         lobes = np.zeros_like(lungs)
         lobes[box] = np.asarray(fine.dataobj).T[:, ::-1, ::-1]
-        return {"lobes": lobes}
+        return lobes

@@ -1,4 +1,4 @@
-"""Lungs and opacities in one pass of the chest network."""
+"""The right and the left lung, from the network that looks at the whole body."""
 
 import numpy as np
 import torch
@@ -19,10 +19,9 @@ OVERLAP_SLICES = 32
 SURE = 20.0
 # Clinical contours of the lungs pass through about this value.
 PLEURA_HU, HU_PER_LOGIT, DOUBT = -220.0, 80.0, 1.5
-TISSUE_HU = -20.0
 
 
-def chest_inputs(hu: torch.Tensor) -> torch.Tensor:
+def lung_inputs(hu: torch.Tensor) -> torch.Tensor:
     """The whole range, a window for faint ground glass, and one that tells dense lung from fat and muscle."""
     windows = (HU_LIMITS, (-1000, -550), (-150, 150))
     return torch.stack(
@@ -44,18 +43,18 @@ def body_box(volume: Volume) -> Box | None:
     return slice(0, len(volume.hu)), rows, columns
 
 
-def segment_chest(network: Network, volume: Volume) -> tuple[Labels, Labels]:
-    """Lungs (1 right, 2 left) and opacities (1) on the volume's grid."""
-    lungs, opacities = np.zeros(volume.hu.shape, np.uint8), np.zeros(volume.hu.shape, np.uint8)
+def segment_lungs(network: Network, volume: Volume) -> Labels:
+    """1 right and 2 left, on the volume's grid."""
+    lungs = np.zeros(volume.hu.shape, np.uint8)
     body = body_box(volume)
     if body is None:
-        return lungs, opacities
+        return lungs
     scan = Grid(volume.hu.shape, volume.spacing_mm)
     grid = scan.crop(body).covering(network.design.spacing_mm, multiple=network.stride)
     logits = _in_slabs(network, Resampler(scan, grid)(volume.hu, HU_LIMITS))
     found = bounding_box(logits[0] > -DOUBT, 2)
     if found is None:
-        return lungs, opacities
+        return lungs
     lung, left, opacity = (np.ascontiguousarray(field[found]) for field in logits)
     _drop_strays(lung, left)
     _fill_holes(lung)
@@ -65,36 +64,35 @@ def segment_chest(network: Network, volume: Volume) -> tuple[Labels, Labels]:
 
     def label(z: int) -> None:
         planes = (back.plane(field, z) for field in (lung, left, opacity))
-        lungs[box][z], opacities[box][z] = _label(volume.hu[box][z].astype(np.float32), *planes)
+        lungs[box][z] = _label(volume.hu[box][z].astype(np.float32), *planes)
 
     back.each_slice(label)
-    return lungs, opacities
+    return lungs
 
 
 # The scan is finer than the network's grid, so where the network is in doubt, a voxel's own density decides:
-# lung if logit + clip((PLEURA_HU − hu) / HU_PER_LOGIT, ±DOUBT) > 0. Density never counts against an opacity.
-# Lung as dense as tissue is an opacity unless the network is fairly sure that it is a vessel or the pleura.
+# lung if logit + clip((PLEURA_HU − hu) / HU_PER_LOGIT, ±DOUBT) > 0. Density never counts against what the
+# network's third output takes for diseased lung.
 @kernel(fastmath=True)
-def _label(hu: Field, lung: Field, left: Field, opacity: Field) -> tuple[Labels, Labels]:
-    sides, opacities = np.zeros(hu.shape, np.uint8), np.zeros(hu.shape, np.uint8)
+def _label(hu: Field, lung: Field, left: Field, opacity: Field) -> Labels:
+    sides = np.zeros(hu.shape, np.uint8)
     for y in range(hu.shape[0]):
         for x in range(hu.shape[1]):
             least = -DOUBT * min(max(-0.5 - opacity[y, x] / 2, 0.0), 1.0)
             if lung[y, x] + min(max((PLEURA_HU - hu[y, x]) / HU_PER_LOGIT, least), DOUBT) > 0:
                 sides[y, x] = 2 if left[y, x] > 0 else 1
-                opacities[y, x] = opacity[y, x] > (-DOUBT if hu[y, x] > TISSUE_HU else 0.0)
-    return sides, opacities
+    return sides
 
 
 def _in_slabs(network: Network, hu: Field) -> Field:
     image = torch.from_numpy(hu)
     if len(hu) <= SLAB_SLICES:
-        return network(image, chest_inputs)
+        return network(image, lung_inputs)
     logits = np.empty((network.design.outputs, *hu.shape), np.float32)
     step = SLAB_SLICES - 2 * OVERLAP_SLICES
     for start in range(0, len(hu), step):
         first = max(start - OVERLAP_SLICES, 0)
-        slab = network(image[first : start + step + OVERLAP_SLICES], chest_inputs)
+        slab = network(image[first : start + step + OVERLAP_SLICES], lung_inputs)
         logits[:, start : start + step] = slab[:, start - first : start - first + step]
     return logits
 
