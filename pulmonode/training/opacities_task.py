@@ -56,23 +56,13 @@ class OpacitiesTask:
         first = max(round(place[0]) - reach, 0)
         slab = [field[first : round(place[0]) + reach + 1] for field in fields]
         centre = (place - (first, 0, 0)) * spacing + chance.rng.normal(0, (0.5, 10, 15))
-        zoom = np.exp(chance.rng.normal(0, 0.13))
-        patch = cut_patch(
-            slab,
-            chance,
-            partial(
-                chance.warp_planes,
-                spacing_mm=spacing,
-                centre_mm=centre,
-                turn=90 if chance.happens(0.2) else 11,
-                zoom=zoom,
-            ),
-        )
+        turn, zoom = 90 if chance.happens(0.2) else 11, np.exp(chance.rng.normal(0, 0.13))
+        warp = partial(chance.warp_planes, spacing_mm=spacing, centre_mm=centre, turn=turn, zoom=zoom)
+        patch = cut_patch(slab, chance, warp)
         vary_disease(patch, chance)
         vary_scanner(patch, chance)
-        return opacity_inputs(patch.hu), torch.stack([patch.opacity, patch.opacity_known])[:, 1:-1].clamp(
-            0, 1
-        )
+        targets = torch.stack([patch.opacity, patch.opacity_known])
+        return opacity_inputs(patch.hu), targets[:, 1:-1].clamp(0, 1)
 
     @staticmethod
     def loss(logits: Tensor, targets: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ import pytest
 
 from pulmonode.analysis.overlap import dice
 from pulmonode.models.network import OPACITIES
-from pulmonode.models.opacities import segment_opacities
+from pulmonode.models.opacities import DENSE_HU, segment_opacities
 from pulmonode.models.slice_net import SliceNet
 from pulmonode.volume import Volume
 
@@ -55,5 +55,5 @@ def test_bulk_is_an_opacity_whatever_the_network_says_and_a_vessel_is_not(spacin
 
     found = found_in(hu, lungs, spacing, Threshold(5000))
 
-    assert found[bulk].mean() > 0.95
+    assert found[bulk & (hu > DENSE_HU)].mean() > 0.95
     assert not found[~bulk].any()

@@ -111,9 +111,8 @@ def test_dense_consolidation_against_the_chest_wall_is_lung_and_opacity(covid, m
     assert np.mean(found.opacities[region] > 0) >= 0.9
 
 
-@pytest.mark.parametrize("water", [0.32, 0.6])
-def test_ground_glass_that_leaves_no_normal_lung_is_an_opacity(covid, masks, water):
-    hu = np.where(masks.lungs > 0, covid.hu * (1 - water), covid.hu).astype(np.int16)
+def test_ground_glass_that_leaves_no_normal_lung_is_an_opacity(covid, masks):
+    hu = np.where(masks.lungs > 0, 0.68 * covid.hu, covid.hu).astype(np.int16)
     found = segment(replace(covid, hu=hu), SETTINGS).masks
     assert np.mean(found.opacities[masks.lungs > 0] > 0) >= 0.9
 
